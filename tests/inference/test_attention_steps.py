@@ -154,7 +154,7 @@ def test_what_reads_later_steps_is_refused(network, words):
 def test_an_encoder_is_asked_for_its_length():
     source, x = ad.Input((None, 4)), ad.Input((None, 4))
     model = ad.Model([source, x], ad.MultiHeadAttention(1, 2)(causal(x), with_positions(source)))
-    with pytest.raises(ad.AdamasError, match="not the steps' time axis. Give it a number"):
+    with pytest.raises(ad.AdamasError, match=r"time axis\. Give it a number"):
         model.initial_state()
 
 

@@ -116,6 +116,12 @@ def test_sequences_may_be_an_array_of_objects_or_a_series(lengths):
         assert loss == pytest.approx(np.mean([np.mean((row - 1) ** 2) for row in expected]))
 
 
+def test_two_batches_of_lists_are_not_taken_for_x_and_y():
+    model, (x, y) = line(), as_lists(batches([3, 5, 2, 7], rows=1, labels=False))
+    history = model.fit(x, y, loss="mse", validation=[(x[:2], y[:2]), (x[2:], y[2:])], verbose=False)
+    assert history["val_loss"] == pytest.approx([model.evaluate(x, y)["loss"]])
+
+
 def test_a_pickle_pads_the_same_lengths(monkeypatch):
     model, data = line(), batches([3, 5, 2, 7], labels=False)
     for batch in data[:2]:

@@ -9,7 +9,6 @@ from adamas.formats.buckets.padded import (
     Rewriting,
     Rule,
     all_real,
-    along,
     at_steps,
     from_the_end,
     plus,
@@ -21,6 +20,7 @@ from adamas.formats.buckets.padded import (
 )
 from adamas.graph import ops, primitives, views
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, constant
+from adamas.nn.padding import broadcastable
 
 
 def _positions_along(_: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -152,7 +152,7 @@ def _take(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     if indices.is_lifted:
         chosen_steps = with_rank(chosen_steps, old.inputs[1].ndim)
     if axis in x.lengths:
-        last = along((x.lengths[axis] - 1)[:, None], 1, chosen_steps.ndim)
+        last = broadcastable((x.lengths[axis] - 1)[:, None], 1, chosen_steps.ndim)
         chosen_steps = ops.minimum(chosen_steps, last)
     shift = 0 if axis else indices.value.ndim - 1
     lengths = rewriting.merged(

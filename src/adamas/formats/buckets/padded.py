@@ -16,6 +16,7 @@ from adamas.formats.lengths import rebuild_node
 from adamas.graph import ops, primitives, views
 from adamas.graph.dtypes import nearest
 from adamas.graph.value import ROWS, Value, as_float
+from adamas.nn.padding import broadcastable
 
 Lengths = Mapping[int, Value]
 """The real length of each open axis, as float32 of shape (rows,)."""
@@ -54,14 +55,10 @@ def steps(count: int) -> Value:
 def all_real(shape: Sequence[int], lengths: Lengths) -> Value:
     """Return booleans that broadcast to `shape`, and are true where no axis is in its padding."""
     masks = (
-        along(steps(shape[axis]) < length[:, None], axis, len(shape)) for axis, length in lengths.items()
+        broadcastable(steps(shape[axis]) < length[:, None], axis, len(shape))
+        for axis, length in lengths.items()
     )
     return reduce(operator.and_, masks)
-
-
-def along(x: Value, axis: int, rank: int) -> Value:
-    """Reshape (rows, size) so that it broadcasts along an axis of a value of this rank."""
-    return primitives.reshape(x, (ROWS, *(x.shape[1] if a == axis else 1 for a in range(1, rank))))
 
 
 def chosen(condition: Value, x: Value, number: float) -> Value:

@@ -8,7 +8,6 @@ from adamas.formats.buckets.padded import (
     Padded,
     Rewriting,
     all_real,
-    along,
     at_steps,
     chosen,
     plus,
@@ -19,6 +18,7 @@ from adamas.formats.lengths import rebuild_node
 from adamas.graph import ops, primitives, windows
 from adamas.graph.value import Value, as_float
 from adamas.graph.windows import Window
+from adamas.nn.padding import broadcastable
 
 
 def slide(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -36,7 +36,7 @@ def slide(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
         before = whole_quotient(ops.relu((count - 1) * stride + span - length), 2)
         indices = steps((value.shape[axis] - 1) // stride * stride + span) - before[:, None]
         value = at_steps(value, indices, axis)
-        is_real = along((indices >= 0) & (indices < length[:, None]), axis, value.ndim)
+        is_real = broadcastable((indices >= 0) & (indices < length[:, None]), axis, value.ndim)
         window = _without_padding(window, axis - 1)
     else:
         count = length

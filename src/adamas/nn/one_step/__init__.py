@@ -202,7 +202,7 @@ class StepBuilder:
     def _check(self) -> None:
         """Raise unless each output of a step can be computed from that step's inputs and the state."""
         if any(port.value in self.sequences for port in self.original.inputs):
-            self._check_inputs()  # An encoder's open length is the cause of what its ops would be refused for.
+            self._check_inputs()  # An encoder's open length explains more than a refusal of its ops.
         summaries = []
         for value in self.order:
             if value.op in GATES and value.attrs["how"].backwards:

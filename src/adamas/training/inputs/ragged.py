@@ -22,12 +22,12 @@ def ragged_groups(network: Network, x: object) -> list[Group] | None:
     if (type(x) is np.ndarray and x.dtype != object) or not (sequences := sequence_inputs(network)):
         return None
     ports, entries = network.inputs, list(map(_as_list, arrays_per_port("x", x, network.inputs)))
-    if not any(_is_ragged(entries[number]) for number in sequences):
+    if not any(is_ragged(entries[number]) for number in sequences):
         return None
     columns: list[Any] = []
     for number, (port, entry) in enumerate(zip(ports, entries, strict=True)):
         title = port_title("x", port, ports)
-        if number not in sequences or not _is_ragged(entry):
+        if number not in sequences or not is_ragged(entry):
             columns.append(as_rows(title, entry, port.value.shape)[0])
             continue
         checked = [as_rows(f"Row {row} of {title}", each, port.value.shape) for row, each in enumerate(entry)]
@@ -57,7 +57,8 @@ def _as_list(entry: Any) -> Any:
     return list(np.asarray(entry)) if holds_lists else entry
 
 
-def _is_ragged(entry: object) -> bool:
+def is_ragged(entry: object) -> bool:
+    """Return whether this is a list of sequences that differ in length."""
     if not isinstance(entry, list | tuple):
         return False
     are_sequences = all(isinstance(row, Sized) and getattr(row, "ndim", 1) for row in entry)

@@ -18,8 +18,10 @@ from adamas.data.shards.shards import Shards
 from adamas.data.shards.store import ShardStore
 from adamas.data.tables import is_table
 from adamas.errors import AdamasError
+from adamas.graph.value import UNKNOWN
 from adamas.nn.network import Network, Port
 from adamas.training.inputs.array_checks import as_rows
+from adamas.training.inputs.ragged import is_ragged
 
 _PLAIN_ITEM_TYPES = frozenset([float, int, list, tuple, np.ndarray])
 
@@ -152,7 +154,7 @@ def _has_rows_axis(x: object, port: Port) -> bool:
     try:
         _, is_bare = as_rows("x", x, port.value.shape)
     except AdamasError:
-        return False
+        return port.value.shape[1:2] == (UNKNOWN,) and is_ragged(x)
     return not is_bare
 
 
