@@ -38,6 +38,11 @@ def promoted(dtypes: Iterable[str]) -> str:
     return max(numbers, key=INTEGERS.index) if numbers and numbers.issubset(INTEGERS) else "float32"
 
 
+def accumulated(dtypes: Iterable[str]) -> str:
+    """Return the type in which many elements of these types are added up or multiplied."""
+    return "int64" if promoted(dtypes) in INTEGERS else "float32"
+
+
 def limits(dtype: str) -> tuple[float, float]:
     """Return the lowest and the highest number of a type."""
     return _LIMITS.get(dtype, (-math.inf, math.inf))
@@ -77,6 +82,13 @@ def integer_type_of(dtype: np.dtype[Any]) -> str | None:
     if dtype.kind not in "iu":
         return None
     return next((name for name in INTEGERS if np.can_cast(dtype, name)), "int64")
+
+
+def float32_would_round(array: NDArray[Any]) -> bool:
+    """Return whether an array holds integers that need int64 to stay exact, and that fit in it."""
+    if array.dtype.kind not in "iu" or not array.size:
+        return False
+    return max(-int(array.min()), int(array.max())) > 2**24 and holds("int64", int(array.max()))
 
 
 def converted(array: NDArray[Any], dtype: str) -> NDArray[Any]:

@@ -8,20 +8,36 @@ from collections.abc import Iterable
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
-from adamas.graph.value import BroadcastError, Value, as_float, broadcast_shape, describe, matmul, parameter
+from adamas.graph.dtypes import accumulated
+from adamas.graph.value import (
+    BroadcastError,
+    Value,
+    as_float,
+    as_operands,
+    as_value,
+    broadcast_shape,
+    cast,
+    describe,
+    matmul,
+    parameter,
+)
 from adamas.graph.walk import rewrite
 
 _TINY = 4  # Matrices with no longer side than this would leave most of a tile empty.
 
 
 def product(first: object, second: object) -> Value:
-    """Return `first @ second`."""
-    a, b = as_float(first), as_float(second)
-    if a.ndim >= 2 and b.ndim >= 2:
+    """Return `first @ second`. That of integers is an int64 sum, since the tiled kernels would round it."""
+    a, b = map(as_value, as_operands(first, second))
+    dtype = accumulated([a.dtype, b.dtype])
+    a, b = cast(a, dtype), cast(b, dtype)
+    if a.ndim >= 2 and b.ndim >= 2 and dtype == "float32":
         return matmul(a, b) if b.ndim == 2 else batched_matmul(a, b)
     if not a.ndim or not b.ndim or a.shape[-1] < 0 or a.shape[-1] != b.shape[max(b.ndim - 2, 0)]:
         raise _mismatch(a, b)
-    return ops.sum(a * b, -1) if b.ndim == 1 else ops.sum(a[..., None] * b, -2)
+    if b.ndim == 1:
+        return ops.sum(a * b, -1)
+    return ops.sum(a[..., None] * b, -2) if a.ndim == 1 else _sum_of_products(a, b)
 
 
 def batched_matmul(a: Value, b: Value) -> Value:

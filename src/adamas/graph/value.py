@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from hashlib import blake2b
 from numbers import Integral, Real
@@ -13,7 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
-from adamas.graph.dtypes import INTEGERS, check_fits, converted, holds, integer_type_of, promoted
+from adamas.graph.dtypes import (
+    INTEGERS,
+    check_fits,
+    converted,
+    float32_would_round,
+    holds,
+    integer_type_of,
+    promoted,
+)
 from adamas.graph.methods import Concrete, Methods, UnsupportedError
 
 Shape = tuple[int, ...]
@@ -270,7 +279,7 @@ class Value(Methods):
         return product(self, other)
 
     def __rmatmul__(self, other: object) -> Value:
-        return as_value(other) @ self
+        return as_operands(other, self)[0] @ self
 
     def __getitem__(self, key: object) -> Value:
         from adamas.graph.ops.gathering import subscript
@@ -359,8 +368,7 @@ def array_constant(operand: object, dtype: str | None = None) -> Value:
         raise AdamasError(f"An op takes values, real numbers and arrays of them, but got {got}.")
     if not array.size:
         raise AdamasError(f"An op cannot take an empty array, as one of shape {array.shape} is.")
-    is_inexact = array.dtype.kind in "iu" and max(-int(array.min()), int(array.max())) > 2**24
-    if is_inexact and dtype is None and not isinstance(operand, Concrete) and array.dtype != np.uint64:
+    if dtype is None and not isinstance(operand, Concrete) and float32_would_round(array):
         return cast(array_constant(array, "int64"), "float32")  # A cast to integers still finds them.
     dtype = dtype or (array.dtype.name if array.dtype == bool or isinstance(operand, Concrete) else "float32")
     return Value("array", (), array.shape, dtype, elements=Elements(array, dtype))
@@ -404,11 +412,28 @@ def as_operand(operand: object) -> Value:
 
 
 def as_operands(*operands: object) -> list[Value]:
-    """Like `as_operand`. If there are tensors among them and no values, the others become tensors too."""
+    """Like `as_operand`. If there are tensors among them and no values, the others become tensors too.
+
+    Beside a value or a tensor of integers, whole numbers stay integers.
+    """
     tensor = next((each for each in operands if isinstance(each, Concrete)), None)
+    is_exact = has_integers(operands)
     if tensor is None or any(isinstance(each, Value) for each in operands):
-        return list(map(as_value, operands))
-    return list(map(tensor._like, operands))
+        return list(map(as_exact if is_exact else as_value, operands))
+    return [tensor._like(x, integer_type_of(plain_numbers(x).dtype) if is_exact else None) for x in operands]
+
+
+def has_integers(operands: Iterable[object]) -> bool:
+    """Return whether any operand is a value or a tensor of integers."""
+    return any(isinstance(x, Methods) and x.dtype in INTEGERS for x in operands)
+
+
+def plain_numbers(operand: object) -> NDArray[Any]:
+    """Return the numbers of an array or a list, or no numbers for a value, a tensor or a weight."""
+    if not isinstance(operand, Methods) and not is_from_weight(operand):
+        with suppress(AdamasError, TypeError, ValueError, RuntimeError):  # Converting it says what is wrong.
+            return np.asarray(operand)
+    return np.empty(0)
 
 
 def as_condition(operand: object) -> Value:
@@ -437,8 +462,7 @@ def in_common_type(*operands: object, widens: bool = False) -> list[Value]:
     Beside integers, a Python int takes their type, and an array of integers keeps its own. An int that does
     not fit is an error, unless the type `widens` to hold it.
     """
-    has_integers = any(isinstance(x, Methods) and x.dtype in INTEGERS for x in operands)
-    if not has_integers:
+    if not has_integers(operands):
         return list(map(as_float, operands))
     typed = [x if isinstance(x, Integral | np.bool_) else as_exact(x) for x in operands]
     dtype = promoted(x.dtype for x in typed if isinstance(x, Value))
@@ -454,9 +478,7 @@ def as_exact(operand: object) -> Value:
     value = as_value(operand)
     if isinstance(operand, Integral) and value.op == "constant" and holds("int64", int(operand)):
         return constant(operand, "int64")
-    if not isinstance(operand, np.ndarray | list | tuple) or is_from_weight(operand):
-        return value
-    dtype = integer_type_of(np.asarray(operand).dtype)
+    dtype = None if isinstance(operand, Real) else integer_type_of(plain_numbers(operand).dtype)
     return value if dtype is None else array_constant(operand, dtype)
 
 

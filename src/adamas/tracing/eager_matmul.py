@@ -41,6 +41,14 @@ def matmul(context: EagerContext, a: object, b: object, out: Array | TensorBase 
     return result
 
 
+def integer_matmul(context: EagerContext, a: Strided, b: Strided) -> Strided:
+    """Compute `a @ b` in int64 with NumPy, since the tiled kernels would round it."""
+    shape = views.check_limits(_result_shape(a.shape, b.shape))
+    with killable(math.prod(shape) * a.shape[-1]):
+        result = np.matmul(context.eager.to_host(a), context.eager.to_host(b), dtype=np.int64)
+    return context.from_numpy(np.asarray(result), "int64")
+
+
 def _can_accumulate_in(out: Array) -> bool:
     # The results of `numpy.broadcast_arrays` claim to be writeable, but their buffers are read-only.
     return views.can_be_shared(out, "float32") and 0 not in out.strides and not out.data.readonly

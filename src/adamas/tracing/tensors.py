@@ -22,11 +22,11 @@ from adamas.devices.base import Array, require_on_host
 from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype
+from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype, promoted
 from adamas.graph.ops.index_checks import OutOfRangeError
 from adamas.graph.ops.operators import constant_power, traced_power
 from adamas.graph.products import product
-from adamas.graph.value import Shape, Value, as_float, as_value, cast
+from adamas.graph.value import Shape, Value, as_float, as_value, cast, has_integers
 from adamas.tracing import dlpack, eager_matmul, tensor_ops, ufuncs, views
 from adamas.tracing.eager_context import (
     EagerContext,
@@ -34,6 +34,7 @@ from adamas.tracing.eager_context import (
     TensorBase,
     eager_context_for,
     eager_context_on,
+    exact_view_on,
     operand_on,
     operands_on,
     view_on,
@@ -391,6 +392,8 @@ def tensor(
 def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any:
     """Multiply matrices as NumPy's `a @ b` does, in float32, without copying them to change their order.
 
+    If one operand is a tensor of integers and the other holds no floats, the product is exact, in int64.
+
     Args:
         a: An array or a tensor of shape (..., m, k) or (k,), with any strides.
         b: One of shape (..., k, n) or (k,). The leading axes of the two are broadcast together.
@@ -414,6 +417,16 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
         return product(a, b)
     tensor_context = eager_context_for((a, b, out))
     context = tensor_context or eager_context_on("cpu")
+    if has_integers((a, b)) and (out is None or has_integers([out])):
+        left, right = exact_view_on(context, a), exact_view_on(context, b)
+        if promoted([left.dtype, right.dtype]) in INTEGERS:
+            exact = eager_matmul.integer_matmul(context, left, right)
+            if out is None:
+                return wrap(context, exact)
+            target = view_on(context, out)
+            context.check_out(target, exact.shape, target.dtype)
+            context.write(target, exact)
+            return out
     view = eager_matmul.matmul(context, a, b, out)
     if out is not None:
         return out

@@ -312,3 +312,8 @@ def test_a_tensor_takes_masks_and_assignment_at_arrays(device):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ad.AdamasError, match=message):
         mistake(ad.Input((4,)))
+
+
+def test_writing_at_no_indices_changes_nothing():
+    nothing = np.zeros(0, int)
+    assert ops.put_along_axis(ad.tensor([1, 2], dtype="int32"), nothing, nothing).numpy().tolist() == [1, 2]

@@ -223,3 +223,11 @@ def test_types_are_numpys_in_their_narrow_forms():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ad.AdamasError, match=message):
         mistake(ad.Input((None, 4)))
+
+
+def test_settings_may_be_numpys_numbers_and_arrays():
+    assert ops.tile([1, 2], np.array([2, 1])).tolist() == [[1, 2], [1, 2]]
+    assert ops.roll([[1, 2, 3]], np.array([0, 1]), np.array([0, 1])).tolist() == [[3, 1, 2]]
+    assert ops.norm([3, -4], np.int64(1)) == 7
+    with pytest.raises(ad.AdamasError, match="repeats must be"):
+        ops.repeat([1, 2], [[1], [1, 2]])

@@ -154,6 +154,52 @@ def test_a_cast_to_float32_rounds():
     assert_same(there_and_back(ad.tensor(LARGE, dtype=int)), LARGE.astype("float32").astype("int64"))
 
 
+BYTES = np.uint8([[200, 3, 255], [25, 35, 0]])
+STACK = np.arange(12).reshape(2, 3, 2) * 70_001
+EXACT = {
+    "matrix": lambda xp, x: x @ STACK[0],
+    "stack": lambda xp, x: xp.matmul(x, STACK),
+    "vector": lambda xp, x: x @ [2**40, 1, 3],
+    "on the right": lambda xp, x: STACK[0].T @ x.T,
+    "einsum": lambda xp, x: xp.einsum("ij,kjl,kl->il", x, STACK, STACK[:, 0]),
+    "dot": lambda xp, x: xp.dot(x[0], LARGE),
+    "cross": lambda xp, x: xp.cross(x, LARGE),
+    "stacked": lambda xp, x: xp.stack([x[0], LARGE]),
+    "search": lambda xp, x: xp.searchsorted(2**53 + np.arange(300), x.astype("int64") + 2**53),
+    "table": lambda xp, x: xp.take(LARGE, x % 3),
+    "round": lambda xp, x: xp.round(x.astype("int32") * 1_000_001 - 10, -1),
+}
+
+
+@pytest.mark.parametrize("function", EXACT.values(), ids=EXACT)
+def test_composed_ops_do_not_round_integers(function):
+    expected, x = function(np, BYTES).tolist(), parameter("x", BYTES.shape, "uint8")
+    (traced,) = expand([trace("function", lambda x: function(ops, x), x)], training=False)
+    assert interpret([traced], {"x": BYTES})[0].tolist() == expected
+    assert function(ops, ad.tensor(BYTES, dtype="uint8")).numpy().tolist() == expected
+
+
+def test_sums_and_products_of_bytes_do_not_wrap_round():
+    x = ad.tensor([200, 200], dtype="uint8")
+    assert_same(ops.segment_sum(x, [0, 0]), [400])
+    assert_same(ops.einsum("i,i->i", x, x), [40_000, 40_000])
+    assert_same(ops.outer(x[:1], x[:1]), [[40_000]])
+    assert_same(x @ [0.5, 1], np.float32(300))
+    square = ad.tensor([[2**30 + 1]], dtype="int64")
+    square @= square
+    assert_same(square, [[(2**30 + 1) ** 2]])
+
+
+def test_arrays_of_large_integers_are_ordered_and_moved_exactly():
+    times = 2**60 + np.array([2, 3, 1])
+    assert_same(ops.sort(times), np.sort(times))
+    assert (ops.argmax(times), ops.argmin(times), ops.searchsorted(np.sort(times), times[0])) == (1, 2, 1)
+    assert_same(ops.full((3,), times.tolist(), "int64"), times)
+    assert_same(ops.bitwise_not(times), ~times)
+    with pytest.raises(ad.AdamasError, match="300 does not fit in uint8"):
+        ops.full((2,), 300, "uint8")
+
+
 def test_no_gradient_flows_through_an_integer():
     gradient = ad.grad(lambda x, n: (x * x.astype("int32") + x * n).sum())
     assert_same(gradient(ad.tensor([1.5, -2.5]), ad.tensor([10, 20], dtype="uint8")), np.float32([11, 18]))

@@ -6,10 +6,10 @@ import numpy as np
 
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
-from adamas.graph.dtypes import INTEGERS
+from adamas.graph.dtypes import INTEGERS, holds
 from adamas.graph.methods import Methods, composed, for_tensors_too
 from adamas.graph.ops.elementwise import equal, floor, sqrt, where
-from adamas.graph.value import Operand, Value, as_float, as_number, as_operand, elementwise
+from adamas.graph.value import Operand, Value, as_float, as_number, as_operand, cast, elementwise
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -192,15 +192,24 @@ def round(x: Value, decimals: int = 0) -> Value:
     if not are_whole_numbers([decimals]) or abs(decimals) > 38:
         raise AdamasError(f"decimals must be a whole number from -38 to 38, but is {decimals!r}.")
     x, scale = as_number(x), 10.0 ** abs(decimals)
+    if x.dtype in INTEGERS:
+        return x if decimals >= 0 else _nearest_multiple(x, 10 ** -int(decimals))
     if decimals < 0:
         return round(x / scale) * scale
-    if x.dtype in INTEGERS:
-        return x
     if decimals:
         return where(abs(x * scale) < math.inf, round(x * scale) / scale, floor(x))
     below = floor(x)
     is_odd = floor(below * 0.5) < below * 0.5
     return where((x - below > 0.5) | (equal(x - below, 0.5) & is_odd), below + 1, below)
+
+
+def _nearest_multiple(x: Value, step: int) -> Value:
+    """Round integers to a multiple of an even `step`, exactly."""
+    if not holds("int64", step):
+        return x * 0
+    wide = cast(x, "int64")
+    below = wide // step
+    return cast((below + (wide % step + (below & 1) > step // 2)) * step, x.dtype)
 
 
 @for_tensors_too

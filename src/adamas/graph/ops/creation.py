@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from adamas.arguments import are_whole_numbers, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import open_lengths, primitives, views
-from adamas.graph.dtypes import checked_dtype, holds
-from adamas.graph.methods import composed
+from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype, holds
+from adamas.graph.methods import Methods, composed
 from adamas.graph.ops.elementwise import equal, zeros_like
 from adamas.graph.ops.index_checks import positions_in
 from adamas.graph.ops.shapes import broadcast_to, checked_shape, reshape
@@ -44,7 +44,10 @@ def full(shape: Sequence[int], fill_value: Operand, dtype: DTypeLike = "float32"
         [7. 7.]
     """
     lengths, name = checked_shape("full", shape), checked_dtype(dtype)
-    x = (as_operand if name == "float32" else _exact_operand)(fill_value).astype(name)
+    if name in INTEGERS:
+        check_literals(fill_value, name)
+    is_plain = name != "float32" and not isinstance(fill_value, Methods)
+    x = (as_exact if is_plain else as_operand)(fill_value).astype(name)
     if UNKNOWN not in lengths:
         return broadcast_to(x, lengths)
     owner = getattr(shape, "owner", None)
@@ -52,10 +55,6 @@ def full(shape: Sequence[int], fill_value: Operand, dtype: DTypeLike = "float32"
         raise AdamasError("If a length is None, take the shape from a value, as in x.shape[:2] + (4,).")
     rulers = [open_lengths.positions_along(owner, a) if n is UNKNOWN else n for a, n in enumerate(lengths)]
     return open_lengths.broadcast_to(x, rulers)
-
-
-def _exact_operand(operand: Any) -> Value:
-    return as_exact(operand) if isinstance(operand, int | np.ndarray | np.integer) else as_operand(operand)
 
 
 @composed

@@ -18,10 +18,11 @@ from adamas.graph.ops.index_checks import (
     is_ragged,
     nan_unless,
     real_length,
+    unrounded,
     with_axes,
 )
 from adamas.graph.ops.shapes import reshape, squeeze, transpose
-from adamas.graph.value import Value, as_operand, as_value, describe
+from adamas.graph.value import Value, as_value, describe
 
 _EACH_ROW = (
     "To give each row its own indices, use ops.take_along_axis, or ops.take with batch_dims=1. "
@@ -92,10 +93,8 @@ def take_along_axis(x: Value, indices: Value, axis: int | None = -1) -> Value:
 
 def operand_and_indices(x: object, indices: object) -> tuple[Value, Any]:
     """Return `x` as a tensor or a value, and `indices` as an array or a value. A value makes `x` one too."""
-    found = as_indices(indices)
-    if isinstance(indices, Concrete) and not isinstance(x, Value):
-        return indices._like(x), found
-    return as_value(x) if isinstance(found, Value) else as_operand(x), found
+    found, operand = as_indices(indices), unrounded(x, indices)
+    return as_value(operand) if isinstance(found, Value) else operand, found
 
 
 def check_along(verb: str, x: Value, indices: Any, axis: int) -> None:

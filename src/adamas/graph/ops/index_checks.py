@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
 from adamas.graph import open_lengths, primitives
-from adamas.graph.dtypes import limits
-from adamas.graph.methods import Concrete, Methods
+from adamas.graph.dtypes import float32_would_round, limits
+from adamas.graph.methods import Concrete
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import equal, floor, ones_like, sqrt, where
 from adamas.graph.ops.shapes import reshape
@@ -27,9 +27,11 @@ from adamas.graph.value import (
     Shape,
     Value,
     array_constant,
+    as_operand,
     as_value,
     describe,
     is_from_weight,
+    plain_numbers,
 )
 
 _KEEPING_AXES = ELEMENTWISE | {
@@ -51,11 +53,22 @@ class Checked(NamedTuple):
     """Which of them lie within the axis, if that is not known until a network runs."""
 
 
-def constant_like(x: Methods, array: NDArray[Any]) -> Value:
+def constant_like(x: object, array: NDArray[Any]) -> Value:
     """Return an array as a tensor if `x` is one, and otherwise as a value."""
     dtype = array.dtype.name
     result: Value = x._like(array, dtype) if isinstance(x, Concrete) else array_constant(array, dtype)
     return result
+
+
+def unrounded(x: object, like: object = None) -> Value:
+    """Return the operand of an op that only moves or orders elements, as a tensor if it or `like` is one.
+
+    An array becomes float32 as usual, unless that would round its integers.
+    """
+    array = plain_numbers(x)
+    if float32_would_round(array):
+        return constant_like(like, array.astype(np.int64))
+    return like._like(x) if isinstance(like, Concrete) and not isinstance(x, Value) else as_operand(x)
 
 
 def is_ragged(x: Value, axis: int) -> bool:

@@ -10,7 +10,7 @@ from adamas.graph import primitives, views
 from adamas.graph.methods import composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import equal, where
-from adamas.graph.ops.index_checks import is_whole_within, nan_unless, positions_in, required
+from adamas.graph.ops.index_checks import is_whole_within, nan_unless, positions_in, required, unrounded
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import expand_dims, reshape
 from adamas.graph.value import MAX_SIZE, UNKNOWN, Value, as_operand
@@ -32,7 +32,7 @@ def argmax(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
         >>> print(ops.argmax(ad.tensor([[1, 2], [5, 5]]), axis=1).numpy())
         [1 0]
     """
-    x = as_operand(x)
+    x = unrounded(x)
     if axis is None:
         return reshape(argmax(reductions.flattened(x, "search"), 0), (1,) * x.ndim if keepdims else ())
     axis = views.checked_axis(x, axis, "search")
@@ -54,7 +54,7 @@ def argmin(x: Value, axis: int | None = None, keepdims: bool = False) -> Value:
         >>> print(ops.argmin(ad.tensor([[2, 1], [5, 5]]), axis=1).numpy())
         [1 0]
     """
-    return argmax(in_reverse_order(as_operand(x)), axis, keepdims)
+    return argmax(in_reverse_order(unrounded(x)), axis, keepdims)
 
 
 @composed

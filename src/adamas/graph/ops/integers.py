@@ -140,7 +140,7 @@ def bitwise_not(x: Value) -> Value:
         >>> print(ops.bitwise_not(ad.tensor([6, -7], dtype="int32")).numpy())
         [-7  6]
     """
-    return ~as_value(x)
+    return ~as_exact(x)
 
 
 @for_tensors_too

@@ -12,6 +12,7 @@ import numpy as np
 
 from adamas.errors import AdamasError
 from adamas.graph import views
+from adamas.graph.dtypes import accumulated
 from adamas.graph.methods import composed
 from adamas.graph.ops.elementwise import equal, ones_like, where
 from adamas.graph.ops.reductions import cumsum, sum
@@ -53,7 +54,7 @@ def einsum(subscripts: str, *operands: Value) -> Value:
         >>> print(ops.einsum("ij,j->i", ad.tensor([[1, 2], [3, 5]]), ad.tensor([1, 10])).numpy())
         [21. 53.]
     """
-    arrays = as_operands(*operands)
+    arrays = _factors(*operands)
     labels, output = parse_subscripts(subscripts, [x.ndim for x in arrays])
     lengths = _lengths(subscripts, arrays, labels, output)
     terms = [_Term(x, own).with_distinct_labels(lengths) for x, own in zip(arrays, labels, strict=True)]
@@ -107,7 +108,7 @@ def dot(x1: Value, x2: Value) -> Value:
         >>> print(ops.dot(ad.tensor([1, 2]), ad.tensor([3, 5])).numpy())
         13.0
     """
-    a, b = as_operands(x1, x2)
+    a, b = _factors(x1, x2)
     return tensordot(a, b, (-1, max(b.ndim - 2, 0))) if a.ndim and b.ndim else a * b
 
 
@@ -121,10 +122,17 @@ def outer(x1: Value, x2: Value) -> Value:
         >>> ops.outer([1, 2], [3, 5]).tolist()
         [[3.0, 5.0], [6.0, 10.0]]
     """
-    a, b = as_operands(x1, x2)
+    a, b = _factors(x1, x2)
     if a.has_rows or b.has_rows:
         raise AdamasError('outer would mix the rows of a batch. Write ops.einsum("bi,bj->bij", x1, x2).')
     return reshape(a, (-1, 1)) * reshape(b, (1, -1))
+
+
+def _factors(*operands: Value) -> list[Value]:
+    """Return the operands in the type of their product, so that no shape or order decides on that."""
+    arrays = as_operands(*operands)
+    dtype = accumulated(str(x.dtype) for x in arrays)
+    return [x if x.dtype == dtype else x.astype(dtype) for x in arrays]
 
 
 def parse_subscripts(subscripts: object, ranks: Sequence[int]) -> tuple[list[str], str]:

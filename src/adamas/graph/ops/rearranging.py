@@ -8,13 +8,22 @@ import numpy as np
 from adamas.arguments import are_whole_numbers, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import open_lengths, views
-from adamas.graph.methods import Axes, composed, for_tensors_too
+from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import clip, equal, maximum, minimum, ones_like, where
 from adamas.graph.ops.gathering import take, take_unchecked
 from adamas.graph.ops.index_checks import is_ragged, positions_in, real_length, with_axes
 from adamas.graph.ops.shapes import broadcast_to, concatenate, reshape, transpose
-from adamas.graph.value import MAX_RANK, MAX_SIZE, UNKNOWN, Operand, Value, as_operand, describe
+from adamas.graph.value import (
+    MAX_RANK,
+    MAX_SIZE,
+    UNKNOWN,
+    Operand,
+    Value,
+    as_operand,
+    describe,
+    plain_numbers,
+)
 
 _pad_with_zeros = for_tensors_too(views.pad)
 
@@ -38,7 +47,13 @@ def along(x: Value, axis: int, part: int | slice) -> Value:
 
 
 def _checked_axes(x: Value, axis: int | Sequence[int], verb: str) -> list[int]:
-    return [views.checked_axis(x, a, verb) for a in (axis if isinstance(axis, Sequence) else [axis])]
+    return [views.checked_axis(x, a, verb) for a in _listed(axis)]
+
+
+def _listed(numbers: Any) -> list[Any]:
+    """Return one number, or a sequence or an array of them, as a list."""
+    numbers = numbers.tolist() if isinstance(numbers, np.ndarray) else numbers
+    return list(numbers) if isinstance(numbers, Sequence) else [numbers]
 
 
 @composed
@@ -125,7 +140,7 @@ def roll(x: Value, shift: int | Sequence[int], axis: Axes = None) -> Value:
     x = as_operand(x)
     if axis is None:
         return reshape(roll(reductions.flattened(x, "roll"), shift, 0), x.shape)
-    axes, shifts = _checked_axes(x, axis, "roll"), list(shift) if isinstance(shift, Sequence) else [shift]
+    axes, shifts = _checked_axes(x, axis, "roll"), _listed(shift)
     if not are_whole_numbers(shifts) or (len(axes) != len(shifts) and 1 not in (len(axes), len(shifts))):
         raise AdamasError(f"roll takes a whole number, or one for each axis, but got {shift!r}.")
     for each, places in np.broadcast(axes, shifts):
@@ -156,7 +171,7 @@ def tile(x: Value, reps: int | Sequence[int]) -> Value:
          [1. 2. 1. 2.]]
     """
     x = as_operand(x)
-    counts = [whole_number("reps", n) for n in (reps if isinstance(reps, Sequence) else [reps])]
+    counts = [whole_number("reps", n) for n in _listed(reps)]
     if len(counts) > x.ndim:
         x = x[(None,) * (len(counts) - x.ndim)]
     for axis, count in enumerate(counts, x.ndim - len(counts)):
@@ -188,7 +203,7 @@ def repeat(x: Value, repeats: int | Sequence[int], axis: int | None = None) -> V
         raise AdamasError(
             "repeats cannot be computed, since the result's shape must be known before it runs."
         )
-    counts = np.asarray(repeats)
+    counts = np.asarray(repeats) if isinstance(repeats, Concrete) else plain_numbers(repeats)
     if counts.size == 1:
         return _repeated(x, axis, whole_number("repeats", counts.item()), axis + 1)
     fits = counts.dtype.kind in "iu" and counts.shape == (x.shape[axis],) and counts.min() >= 0

@@ -28,7 +28,7 @@ from adamas.graph.ops.index_checks import (
 )
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import broadcast_to, checked_shape, reshape
-from adamas.graph.value import CAPTURE, UNKNOWN, Operand, Shape, Value, as_operands, describe
+from adamas.graph.value import CAPTURE, UNKNOWN, Operand, Shape, Value, as_operands, describe, plain_numbers
 
 _REDUCTIONS = (None, "add", "max", "min")
 
@@ -164,12 +164,14 @@ def _by_segment(op: str, data: Value, ids: Any, count: int | None, axis: int | N
             f"{op} needs a fixed num_segments. For as many as another value has entries, use "
             f'ops.put_along_axis(ops.zeros_like(other), ids, data, axis, "{reduction}").'
         )
-    largest = np.nan_to_num(ids).max(initial=0) if count is None else 0
+    largest = ids.max(initial=0, where=np.isfinite(ids)) if count is None else 0
     count = whole_number("num_segments", int(largest) + 1 if count is None else count)
     ids = with_axes(with_axes(ids, ids.ndim, data.ndim - axis - 1), 0, axis + 1 - ids.ndim)
     message = f"{op} got an id that is not a whole number from 0 to {count - 1}, or -1 for no segment."
     is_valid = required(is_whole_within(ids, -1, count), message)
     ids = ids if isinstance(ids, Value) else constant_like(data, ids.astype(np.int32))
+    if reduction == "add" and data.dtype in INTEGERS:
+        data = data.astype("int64")
     neutral = 0 if reduction == "add" else limits(str(data.dtype))[0]
     start = _filled(data, tuple(count if a == axis else 1 for a in range(data.ndim)), neutral)
     return _scattered(start, Checked(ids, is_valid), where(ids < 0, neutral, data), axis, reduction)
@@ -180,10 +182,10 @@ def _operands(x: Any, values: Any, indices: object) -> tuple[Value, Value, Any]:
     if not isinstance(x, Methods) and isinstance(values, Methods):
         x = as_operands(values, x)[1]
     x, indices = operand_and_indices(x, indices)
-    if x.dtype in INTEGERS and not isinstance(values, Methods) and np.asarray(values).dtype.kind in "iu":
-        for number in (np.min(values), np.max(values)):
+    if x.dtype in INTEGERS and (array := plain_numbers(values)).dtype.kind in "iu":
+        for number in (array.min(initial=0), array.max(initial=0)):
             check_fits(int(number), str(x.dtype))
-        values = constant_like(x, np.asarray(values, x.dtype))
+        values = constant_like(x, array.astype(x.dtype))
     x, values = as_operands(x, values)
     dtype = str(x.dtype) if x.dtype == values.dtype else promoted(map(str, (x.dtype, values.dtype)))
     return x.astype(dtype), values.astype(dtype), indices
@@ -207,7 +209,7 @@ def _scattered(x: Value, places: Checked, values: Value, axis: int, reduction: s
     dtype = x.dtype
     if dtype == "bool":
         x, values = x.astype("float32"), values.astype("float32")
-    if reduction is None:
+    if reduction is None and 0 not in (indices.shape[axis], values.shape[axis]):
         result = _replaced(x, indices, values, axis)
     elif reduction == "min":
         result = in_reverse_order(

@@ -7,13 +7,13 @@ import numpy as np
 from adamas.arguments import whole_number
 from adamas.errors import AdamasError
 from adamas.graph import indexing, views
-from adamas.graph.methods import Concrete, composed
+from adamas.graph.methods import Concrete, Methods, composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import equal, where
 from adamas.graph.ops.gathering import take_unchecked
-from adamas.graph.ops.index_checks import constant_like, is_ragged, with_axes
+from adamas.graph.ops.index_checks import constant_like, is_ragged, unrounded, with_axes
 from adamas.graph.ops.shapes import reshape, transpose
-from adamas.graph.value import Operand, Value, as_operand, as_operands, describe
+from adamas.graph.value import Operand, Value, as_operands, describe
 
 _MAX_COMPARISONS = 32
 """Along an axis up to this long, comparing with every entry is quicker than a binary search."""
@@ -64,7 +64,7 @@ def top_k(x: Value, k: int, axis: int = -1) -> tuple[Value, Value]:
 
 
 def _sorted(x: Any, axis: int | None, top: int | None = None) -> tuple[Value, Value]:
-    x = as_operand(x)
+    x = unrounded(x)
     if axis is None:
         x, axis = reductions.flattened(x, "sort"), 0
     axis = views.checked_axis(x, axis, "sort")
@@ -95,6 +95,8 @@ def searchsorted(sorted_sequence: Value, values: Operand, side: str = "left") ->
     """
     if side not in ("left", "right"):
         raise AdamasError(f'side must be "left" or "right", but is {side!r}.')
+    if not isinstance(values, Methods):  # Two arrays of large integers are then compared as integers.
+        sorted_sequence = unrounded(sorted_sequence)
     lines, values = as_operands(sorted_sequence, values)
     last = views.checked_axis(lines, -1, "search")
     if last and values.ndim != lines.ndim:

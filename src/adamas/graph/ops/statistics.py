@@ -4,9 +4,11 @@ import math
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from adamas.errors import AdamasError
 from adamas.graph import views
-from adamas.graph.dtypes import INTEGERS
+from adamas.graph.dtypes import accumulated
 from adamas.graph.methods import Axes, composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import abs, equal, floor, ones_like, stop_gradient, where
@@ -57,7 +59,7 @@ def _within_rows(x: Value, axis: Axes, verb: str) -> list[int]:
 
 def _as_factors(x: Value) -> Value:
     x = as_operand(x)
-    return x.astype("int64" if x.dtype in INTEGERS else "float32")
+    return x.astype(accumulated([str(x.dtype)]))
 
 
 @composed
@@ -178,6 +180,7 @@ def norm(x: Value, ord: float | str | None = None, axis: Axes = None, keepdims: 
     """
     x = as_operand(x).astype("float32")
     axes = sorted(reductions.checked_axes(x, axis))
+    ord = ord.item() if isinstance(ord, np.generic) else ord
     if ord is None or (ord, len(axes)) in (("fro", 2), (2, 1)):
         return _root(reductions.sum(x * x, axis, keepdims), 2)
     if isinstance(ord, Real) and len(axes) == 2 and ord in (1, -1, math.inf, -math.inf):
