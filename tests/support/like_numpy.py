@@ -70,7 +70,7 @@ def over_time(function):
 
 
 def check_ragged(functions, reference, folder):
-    """Check the functions at any length, and with padding before, between and after the steps."""
+    """Check the functions at any length, and with padding before and after the steps."""
     plain = network(lambda x: [f(ops, x) for f in functions.values()], (None, 4))
     plain.save(folder / "model")
     for x in (X, X[:, :3]):

@@ -282,7 +282,7 @@ class Value(Methods):
         return as_operands(other, self)[0] @ self
 
     def __getitem__(self, key: object) -> Value:
-        from adamas.graph.ops.gathering import subscript
+        from adamas.graph.ops.indexing.gathering import subscript
 
         return subscript(self, key)
 

@@ -96,7 +96,8 @@ class Network:
                 raise AdamasError(
                     f"An Embedding's indices come from the op {value.op}, but they must come from an Input, "
                     "perhaps sliced or reshaped, so that they can be checked before anything runs. Indices "
-                    'that the network computes must be integers, as from ops.cast(x, "int32").'
+                    "that the network computes must be integers, so cast first, as with "
+                    'ops.cast(x, "int32"), and compute with the result.'
                 )
 
     def _computed_part(self, indices: Value) -> Value | None:

@@ -23,7 +23,7 @@ from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype, promoted
-from adamas.graph.ops.index_checks import OutOfRangeError
+from adamas.graph.ops.indexing.checks import OutOfRangeError
 from adamas.graph.ops.operators import constant_power, traced_power
 from adamas.graph.products import product
 from adamas.graph.value import Shape, Value, as_float, as_value, cast, has_integers

@@ -15,8 +15,8 @@ from adamas.arguments import are_whole_numbers
 from adamas.devices.eager import Strided, dense_strides
 from adamas.errors import AdamasError
 from adamas.graph.dtypes import DTYPES
-from adamas.graph.ops.gathering import is_array_key
-from adamas.graph.ops.index_checks import OutOfRangeError, as_indices, is_whole_within
+from adamas.graph.ops.indexing.checks import OutOfRangeError, as_indices, is_whole_within
+from adamas.graph.ops.indexing.gathering import is_array_key
 from adamas.graph.value import MAX_RANK, MAX_SIZE, Shape
 
 _NAMES = {np.dtype(name): name for name in DTYPES}  # NumPy takes microseconds to name a type.

@@ -11,7 +11,7 @@ import numpy as np
 
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.dtypes import INTEGERS, integer_type_of
+from adamas.graph.ops import integers
 from adamas.graph.value import Value
 
 _MAX_EXACT = 2**24
@@ -88,12 +88,9 @@ def typing_of(op: str, operands: Sequence[Operand], *, is_keras_2: bool) -> Typi
 
 def wrapped(x: Value, dtype: str) -> Value:
     """Convert to one of Keras's integer types, which is held in the narrowest of Adamas's that fits it."""
-    x, info = ops.cast(x, "int64"), np.iinfo(dtype)
-    if dtype not in INTEGERS:
-        if dtype == "uint64":
-            raise _refusal("Adamas has no type that holds uint64 numbers")
-        x = ops.mod(x - int(info.min), 2**info.bits) + int(info.min)
-    return ops.cast(x, str(integer_type_of(np.dtype(dtype))))
+    if dtype == "uint64":
+        raise _refusal("Adamas has no type that holds uint64 numbers")
+    return integers.wrapped(ops.cast(x, "int64"), dtype)
 
 
 def _refusal(reason: str) -> AdamasError:

@@ -72,8 +72,16 @@ from adamas.graph.ops.elementwise import (
     where,
     zeros_like,
 )
-from adamas.graph.ops.gathering import take, take_along_axis
-from adamas.graph.ops.indices import argmax, argmin, one_hot
+from adamas.graph.ops.indexing.gathering import take, take_along_axis
+from adamas.graph.ops.indexing.indices import argmax, argmin, one_hot
+from adamas.graph.ops.indexing.scattering import (
+    put_along_axis,
+    scatter,
+    scatter_update,
+    segment_max,
+    segment_sum,
+)
+from adamas.graph.ops.indexing.sorting import argsort, searchsorted, sort, top_k
 from adamas.graph.ops.integers import (
     bitwise_and,
     bitwise_not,
@@ -105,7 +113,6 @@ from adamas.graph.ops.rearranging import (
     unstack,
 )
 from adamas.graph.ops.reductions import cumsum, log_softmax, logsumexp, max, mean, min, softmax, std, sum, var
-from adamas.graph.ops.scattering import put_along_axis, scatter, scatter_update, segment_max, segment_sum
 from adamas.graph.ops.shapes import (
     broadcast_to,
     concatenate,
@@ -116,7 +123,6 @@ from adamas.graph.ops.shapes import (
     stack,
     transpose,
 )
-from adamas.graph.ops.sorting import argsort, searchsorted, sort, top_k
 from adamas.graph.ops.statistics import all, any, average, count_nonzero, cumprod, median, norm, prod
 from adamas.graph.ops.transcendental import (
     arccos,

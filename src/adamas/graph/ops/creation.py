@@ -13,8 +13,8 @@ from adamas.errors import AdamasError
 from adamas.graph import open_lengths, primitives, views
 from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype, holds
 from adamas.graph.methods import Methods, composed
+from adamas.graph.ops.counting import positions_in
 from adamas.graph.ops.elementwise import equal, zeros_like
-from adamas.graph.ops.index_checks import positions_in
 from adamas.graph.ops.shapes import broadcast_to, checked_shape, reshape
 from adamas.graph.value import (
     MAX_SIZE,

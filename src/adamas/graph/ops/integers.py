@@ -1,9 +1,10 @@
 """Casts, and the ops of integers and of conditions."""
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from adamas.graph import value
-from adamas.graph.dtypes import INTEGERS, checked_dtype
+from adamas.graph.dtypes import INTEGERS, checked_dtype, integer_type_of
 from adamas.graph.methods import for_tensors_too
 from adamas.graph.ops import operators
 from adamas.graph.value import Operand, Value, as_exact, as_value, elementwise
@@ -172,6 +173,12 @@ def _is_true(x: Operand) -> Value:
 def as_real(x: Value) -> Value:
     """Return a value or a tensor of integers in float32, and any other as it is."""
     return cast(x, "float32") if x.dtype in INTEGERS else x
+
+
+def wrapped(x: Value, dtype: str) -> Value:
+    """Wrap integers round to any of NumPy's types but uint64, in the narrowest of ours that holds it."""
+    x, info = value.cast(x, str(integer_type_of(np.dtype(dtype)))), np.iinfo(dtype)
+    return x if x.dtype == dtype else (x - int(info.min)) % 2**info.bits + int(info.min)
 
 
 def in_reverse_order(x: Value) -> Value:

@@ -5,9 +5,9 @@ from adamas.errors import AdamasError
 from adamas.graph import views
 from adamas.graph.methods import composed
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import is_ragged, positions_in
 from adamas.graph.ops.elementwise import equal, where
-from adamas.graph.ops.gathering import take_along_axis
-from adamas.graph.ops.index_checks import is_ragged, positions_in
+from adamas.graph.ops.indexing.gathering import take_along_axis
 from adamas.graph.ops.rearranging import along, moveaxis, pad
 from adamas.graph.ops.shapes import reshape, stack
 from adamas.graph.value import MAX_SIZE, Value, as_operand, as_operands, describe

@@ -10,9 +10,9 @@ from adamas.errors import AdamasError
 from adamas.graph import open_lengths, views
 from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import is_ragged, positions_in, real_length, with_axes
 from adamas.graph.ops.elementwise import clip, equal, maximum, minimum, ones_like, where
-from adamas.graph.ops.gathering import take, take_unchecked
-from adamas.graph.ops.index_checks import is_ragged, positions_in, real_length, with_axes
+from adamas.graph.ops.indexing.gathering import take, take_unchecked
 from adamas.graph.ops.shapes import broadcast_to, concatenate, reshape, transpose
 from adamas.graph.value import (
     MAX_RANK,

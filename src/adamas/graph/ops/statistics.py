@@ -11,12 +11,12 @@ from adamas.graph import views
 from adamas.graph.dtypes import accumulated
 from adamas.graph.methods import Axes, composed
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import is_ragged, real_length, with_axes
 from adamas.graph.ops.elementwise import abs, equal, floor, ones_like, stop_gradient, where
-from adamas.graph.ops.gathering import take_unchecked
-from adamas.graph.ops.index_checks import is_ragged, real_length, with_axes
+from adamas.graph.ops.indexing.gathering import take_unchecked
+from adamas.graph.ops.indexing.sorting import sort
 from adamas.graph.ops.rearranging import along, moveaxis
 from adamas.graph.ops.shapes import concatenate, reshape, squeeze
-from adamas.graph.ops.sorting import sort
 from adamas.graph.value import Value, as_operand, as_operands, describe
 
 

@@ -4,9 +4,7 @@ A short integer is held in a wider one, and wrapped to its own range after any a
 Nothing is wider than uint64, so that takes only the operators whose results stay below 2**63.
 """
 
-import numpy as np
-
-from adamas.graph import ops
+from adamas.graph.ops import integers
 from adamas.graph.value import Value, cast, constant
 
 HELD_AS = {
@@ -35,9 +33,4 @@ def scalar(number: float, dtype: str) -> Value:
 
 def wrapped(value: Value, dtype: str) -> Value:
     """Return the result of arithmetic as it overflows in one of ONNX's types."""
-    value = as_type(value, dtype)
-    if dtype not in INTEGERS or dtype == value.dtype:
-        return value
-    limits = np.iinfo(dtype)
-    least, count = (constant(number, value.dtype) for number in (limits.min, 2**limits.bits))
-    return ops.mod(value - least, count) + least
+    return integers.wrapped(value, dtype) if dtype in INTEGERS else as_type(value, dtype)

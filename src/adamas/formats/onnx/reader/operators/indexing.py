@@ -29,7 +29,7 @@ from adamas.formats.onnx.reader.tensors import (
     require_dynamic,
 )
 from adamas.graph import composites, indexing, open_lengths, ops, primitives, views
-from adamas.graph.ops.gathering import take_unchecked
+from adamas.graph.ops.indexing.gathering import take_unchecked
 from adamas.graph.value import UNKNOWN, Value, as_float, constant
 from adamas.graph.walk import topological
 

@@ -1,4 +1,4 @@
-"""The ops that make indices, and `one_hot`. `index_checks` has the rules for bad indices and masks."""
+"""The ops that make indices, and `one_hot`. `checks` has the rules for bad indices."""
 
 import math
 
@@ -9,8 +9,9 @@ from adamas.errors import AdamasError
 from adamas.graph import primitives, views
 from adamas.graph.methods import composed
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import positions_in
 from adamas.graph.ops.elementwise import equal, where
-from adamas.graph.ops.index_checks import is_whole_within, nan_unless, positions_in, required, unrounded
+from adamas.graph.ops.indexing.checks import is_whole_within, nan_unless, required, unrounded
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import expand_dims, reshape
 from adamas.graph.value import MAX_SIZE, UNKNOWN, Value, as_operand

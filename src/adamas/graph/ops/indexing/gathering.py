@@ -10,17 +10,8 @@ from adamas.errors import AdamasError
 from adamas.graph import indexing, views
 from adamas.graph.methods import Concrete, composed
 from adamas.graph.ops import reductions
-from adamas.graph.ops.index_checks import (
-    as_indices,
-    checked,
-    constant_like,
-    flat_indices,
-    is_ragged,
-    nan_unless,
-    real_length,
-    unrounded,
-    with_axes,
-)
+from adamas.graph.ops.counting import constant_like, is_ragged, real_length, with_axes
+from adamas.graph.ops.indexing.checks import as_indices, checked, flat_indices, nan_unless, unrounded
 from adamas.graph.ops.shapes import reshape, squeeze, transpose
 from adamas.graph.value import Value, as_value, describe
 

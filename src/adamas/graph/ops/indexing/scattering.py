@@ -12,20 +12,17 @@ from adamas.graph import indexing, views
 from adamas.graph.dtypes import INTEGERS, check_fits, limits, promoted
 from adamas.graph.methods import Concrete, Methods, composed
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import constant_like, is_ragged, positions_in, with_axes
 from adamas.graph.ops.elementwise import where
-from adamas.graph.ops.gathering import check_along, operand_and_indices, take_unchecked
-from adamas.graph.ops.index_checks import (
+from adamas.graph.ops.indexing.checks import (
     Checked,
     checked,
-    constant_like,
     flat_indices,
-    is_ragged,
     is_whole_within,
     nan_unless,
-    positions_in,
     required,
-    with_axes,
 )
+from adamas.graph.ops.indexing.gathering import check_along, operand_and_indices, take_unchecked
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import broadcast_to, checked_shape, reshape
 from adamas.graph.value import CAPTURE, UNKNOWN, Operand, Shape, Value, as_operands, describe, plain_numbers

@@ -9,9 +9,10 @@ from adamas.errors import AdamasError
 from adamas.graph import indexing, views
 from adamas.graph.methods import Concrete, Methods, composed
 from adamas.graph.ops import reductions
+from adamas.graph.ops.counting import constant_like, is_ragged, with_axes
 from adamas.graph.ops.elementwise import equal, where
-from adamas.graph.ops.gathering import take_unchecked
-from adamas.graph.ops.index_checks import constant_like, is_ragged, unrounded, with_axes
+from adamas.graph.ops.indexing.checks import unrounded
+from adamas.graph.ops.indexing.gathering import take_unchecked
 from adamas.graph.ops.shapes import reshape, transpose
 from adamas.graph.value import Operand, Value, as_operands, describe
 
