@@ -72,6 +72,8 @@ def with_head(
     copied = base.store.read(base.weight_of[spec.value] for spec in kept)
     state = initialize(built, seed, base.device, copied)
     state.provenance.is_pretrained |= bool(copied) and base.is_trained
+    head = {name for _, name in built.layers}
+    state.provenance.imported_layers = base.provenance.imported_layers - head
     _inherit_columns(state, base)
     return state
 

@@ -205,8 +205,11 @@ def unique_names(
 
 
 def _default_name(layer: Layer) -> str:
-    """Return the class's name in snake case, as Keras does: dense, max_pooling2d, simple_rnn."""
-    return re.sub("(?<=[a-z])(?=[A-Z])", "_", layer._kind).lower()
+    """Return the class's name in snake case, as Keras does: dense, conv2d_transpose, simple_rnn."""
+    kind = layer._kind
+    if type(layer).__module__.startswith("adamas."):  # Checkpoints hold users' own classes without this rule.
+        kind = re.sub("(?<=[A-Z])(?=[A-Z][a-z])", "_", kind)
+    return re.sub("(?<=[a-z])(?=[A-Z])", "_", kind).lower()
 
 
 def _call(node: Value) -> LayerCall:

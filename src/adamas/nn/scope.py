@@ -265,8 +265,8 @@ class Scope:
             raise AdamasError(f"The shape of {name} must be positive whole numbers, but is {shape!r}.")
         if UNKNOWN in shape:
             raise AdamasError(
-                f"Its {name} would have shape {tuple(shape)}, which follows the length of the sequences. "
-                "Give the Input a length, or pool over time first."
+                f"Its {name} would have shape {tuple(shape)}, which depends on a length that is None. "
+                "Give the Input that length, or first pool over time or over the image."
             )
         value = parameter(f"{self._call.key}/{name}", tuple(map(int, shape)))
         functions = regularizer_graph(regularizer, value.shape), constraint_graph(constraint, value.shape)

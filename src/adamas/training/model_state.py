@@ -73,27 +73,7 @@ class ModelState:
 
         Those are read only once there is known to be room for them.
         """
-        self.network = network
-        count = sum(spec.value.size for place, spec in enumerate(network.weights) if place not in shared)
-        self.require_memory("Holding", device, on_device=1, on_host=1, count=count if shared else None)
-        self.store = joined_store(shared.values()) if shared else WeightStore(device)
-        remaining = iter(arrays)
-        self.weights = [
-            shared[place]
-            if place in shared
-            else weight_in(self.store, spec.name, spec.value.shape, spec.role, next(remaining))
-            for place, spec in enumerate(network.weights)
-        ]
-        """All of the network's weights, with those that `get_weights` leaves out."""
-        self.index_of = {weight: index for index, weight in enumerate(self.weights)}
-        self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
-        """The weight behind each parameter of the network's graph."""
-        self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
-        for spec in network.weights:
-            self.weight_of[spec.value].constraint = as_function(spec.constraint)
-        for norm in network.batch_norms:
-            mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
-            mean.mass = variance.mass = mass
+        self._hold(network, device, arrays, shared)
         self.layers: Sequence[tuple[Any, str]] = ()
         """The layer objects and models that it was built from, with their names. A loaded model has none."""
         self.layer_calls: tuple[list[Value], list[Value]] | None = None
@@ -125,6 +105,32 @@ class ModelState:
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
         self.first_lengths = FirstLengths()
         self.store.owners.add(self)
+
+    def _hold(
+        self, network: Network, device: Device, arrays: Iterable[Array], shared: Mapping[int, Weight]
+    ) -> None:
+        """Take a network, and make those of its weights that are not `shared`."""
+        self.network = network
+        count = sum(spec.value.size for place, spec in enumerate(network.weights) if place not in shared)
+        self.require_memory("Holding", device, on_device=1, on_host=1, count=count if shared else None)
+        self.store = joined_store(shared.values()) if shared else WeightStore(device)
+        remaining = iter(arrays)
+        self.weights = [
+            shared[place]
+            if place in shared
+            else weight_in(self.store, spec.name, spec.value.shape, spec.role, next(remaining))
+            for place, spec in enumerate(network.weights)
+        ]
+        """All of the network's weights, with those that `get_weights` leaves out."""
+        self.index_of = {weight: index for index, weight in enumerate(self.weights)}
+        self.weight_of = dict(zip((spec.value for spec in network.weights), self.weights, strict=True))
+        """The weight behind each parameter of the network's graph."""
+        self.visible_weights = [self.weight_of[spec.value] for spec in network.visible]
+        for spec in network.weights:
+            self.weight_of[spec.value].constraint = as_function(spec.constraint)
+        for norm in network.batch_norms:
+            mean, variance, mass = (self.weight_of[value] for value in norm.inputs[3:6])
+            mean.mass = variance.mass = mass
 
     @property
     def device(self) -> Device:
@@ -252,6 +258,21 @@ class ModelState:
         for spec in network.weights:
             self.weight_of[spec.value].constraint = as_function(spec.constraint)
         self.move_to(self.device)  # What was compiled on the old store is then out of date.
+
+    def replace_network_and_weights(self, network: Network, arrays: Iterable[Array]) -> Callable[[], None]:
+        """Take a graph with other weights, and return a function that undoes this. None may be shared."""
+        self.move_to(self.device)  # What was compiled on the old weights is then out of date.
+        before = vars(self).copy()
+        self._hold(network, self.device, arrays, {})
+        self.use_store(self.store)
+        self._mark_frozen({self.weight_of[spec.value]: True for spec in network.frozen_weights})
+        self.optimizer_state = None
+
+        def undo() -> None:
+            vars(self).update(before)
+            self.compiled_steps.clear()
+
+        return undo
 
     def move_to(self, device: Device, arrays: Mapping[Weight, Array] | None = None) -> None:
         """Move the weights and the moments, with those of every model in the same store.

@@ -53,8 +53,8 @@ class Provenance:
         self._origins: dict[Weight, _Origin] = {w: known[w] for w in weights if w in known}
         self.is_pretrained = False
         """Whether the weights came from elsewhere than its own `fit`, and may have been trained there."""
-        self.is_imported = False
-        """Whether it was loaded from another library's file."""
+        self.imported_layers: frozenset[str] = frozenset()
+        """The names of the layers that were loaded from another library's file."""
         self.base_preprocessing: Preprocessing | None = None
         """The preprocessing of the model that this one's first layers come from."""
         self.function_keys: RandomKeys | None = None

@@ -99,8 +99,9 @@ def load(given: str | os.PathLike[str], device: Device) -> ModelState:
     ):  # Such a file holds more than this model, so it must not be replaced.
         state.own_files.add(version)
     was_fitted = bool(contents.loss_specs or contents.preprocessing.record)
-    state.provenance.is_imported = not model_file.has_model_header(path)
-    state.provenance.is_pretrained = was_fitted or state.provenance.is_imported
+    if is_imported := not model_file.has_model_header(path):
+        state.provenance.imported_layers = frozenset(contents.network.layer_names)
+    state.provenance.is_pretrained = was_fitted or is_imported
     return state
 
 

@@ -4,9 +4,11 @@ Running this module with a release of that version on the path wrote `released/n
 """
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import adamas as ad
 
@@ -33,6 +35,28 @@ def tagger():
     return ad.Sequential([ad.Input((None,)), *layers, ad.Dense(1)], seed=0)
 
 
+def imported(folder, activation="Relu", head="tanh"):
+    """Version 3 had other weights for the transposed convolution and the resize, and more layers."""
+    text = f"""<ir_version: 8, opset_import: ["": 17]>
+    network (float[n, 6] x) => (float[n, 8] y)
+    <int64[4] shape = {{-1, 2, 1, 3}}, float[2, 1, 1, 2] w = {{0.1, -0.2, 0.3, 0.4}},
+     float[4] by = {{1, 1, 2, 1}}, float least = {{0.2}}> {{
+        images = Reshape(x, shape)
+        wide = ConvTranspose(images, w)
+        tall = Resize<mode = "linear">(wide, , by)
+        active = {activation}(tall)
+        is_large = Greater(active, least)
+        kept = Where(is_large, active, tall)
+        turned = Transpose<perm = [0, 1, 3, 2]>(kept)
+        scores = MatMul(kept, turned)
+        shares = Softmax(scores)
+        mixed = MatMul(shares, kept)
+        y = Flatten(mixed)
+    }}"""
+    onnx.save(onnx.parser.parse_model(text), path := Path(folder) / "network.onnx")
+    return ad.load(path).with_head([ad.Dense(2, head), ad.Dense(2, "softmax")], after="flatten", seed=0)
+
+
 def fit(model, epochs, path, **options):
     return model.fit(TOKENS, LABELS, 2, epochs, False, optimizer=ad.Adam(0.1), checkpoint=path, **options)
 
@@ -54,4 +78,8 @@ if __name__ == "__main__":
     expected["masked"]["head"] = model.with_head([ad.Rescaling(2)], after="summary").predict(TOKENS).tolist()
     tagger().save(FOLDER / "tagger.safetensors")
     expected["tagger"] = {"head": with_mean(tagger(), "rnn").predict(TOKENS).tolist()}
+    with tempfile.TemporaryDirectory() as folder:
+        fit(imported(folder), 2, FOLDER / "imported.safetensors")
+        expected["imported"] = {"loss": fit(model := imported(folder), 4, None)["loss"]}
+        expected["imported"]["resumed"] = model.predict(TOKENS).tolist()
     (FOLDER / "expected.json").write_text(json.dumps(expected) + "\n")

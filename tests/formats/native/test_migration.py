@@ -51,3 +51,31 @@ def test_a_checkpoint_of_other_layers_is_still_refused(tmp_path):
     path = shutil.copy(FOLDER / "normalized.safetensors", tmp_path)
     with pytest.raises(ad.AdamasError, match="holds another network"):
         fit(ad.Sequential([ad.Input((6,)), *layers]), 4, path, resume=True)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_of_an_imported_model_resumes_with_the_earlier_importers_weights(tmp_path):
+    path = shutil.copy(FOLDER / "imported.safetensors", tmp_path)
+    fit(earlier_networks.imported(tmp_path), 3, path, resume=True)
+    model = earlier_networks.imported(tmp_path)
+    assert "greater" in ad.load(tmp_path / "network.onnx").layer_names
+    before = model.predict(TOKENS)
+    with pytest.raises(ad.AdamasError, match="differ in their shuffle"):
+        fit(model, 4, path, resume=True, shuffle=False)
+    assert_close(model.predict(TOKENS), before)
+    assert fit(model, 4, path, resume=True)["loss"] == pytest.approx(EXPECTED["imported"]["loss"], rel=1e-4)
+    assert_close(model.predict(TOKENS), EXPECTED["imported"]["resumed"], 1e-4)
+
+
+@pytest.mark.parametrize("change", [{"activation": "Tanh"}, {"head": "relu"}])
+def test_a_checkpoint_of_another_import_or_another_head_is_refused(change, tmp_path):
+    path = shutil.copy(FOLDER / "imported.safetensors", tmp_path)
+    with pytest.raises(ad.AdamasError, match="holds another network"):
+        fit(earlier_networks.imported(tmp_path, **change), 4, path, resume=True)
+
+
+def test_a_run_that_this_version_began_needs_the_very_same_network(tmp_path):
+    path = tmp_path / "run.safetensors"
+    fit(earlier_networks.imported(tmp_path, "Abs"), 1, path)
+    with pytest.raises(ad.AdamasError, match="holds another network"):
+        fit(earlier_networks.imported(tmp_path, "Neg"), 2, path, resume=True)

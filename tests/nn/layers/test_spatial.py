@@ -185,3 +185,9 @@ def test_a_pixel_that_is_not_finite_reaches_only_the_pixels_that_blend_it():
     x[0, 0, 1] = np.inf
     (y,) = interpreted_model(one_layer(ad.UpSampling2D((1, 3), interpolation="bilinear"), x.shape[1:]), x)
     assert y.ravel().tolist() == [0] * 2 + [np.inf] * 5 + [0] * 5
+
+
+def test_default_names_are_those_of_keras():
+    layers = [ad.Conv2DTranspose(1, 1), ad.RMSNormalization(), ad.PReLU(), ad.UpSampling2D()]
+    names = ad.Sequential([ad.Input((2, 2, 1)), *layers]).layer_names
+    assert list(names) == ["conv2d_transpose", "rms_normalization", "p_re_lu", "up_sampling2d"]

@@ -55,6 +55,8 @@ class Saved:
     fit: FitRecord
     step_values: StepValues | None
     """What else the step uses, if it is a user's. The model then has no optimizer of its own."""
+    first_version: int
+    """The version of the model file when the run began, and so when its network was built."""
 
     @property
     def has_scaled_metrics(self) -> bool:
@@ -66,7 +68,7 @@ def _moment_name(weight: WeightSpec, place: int) -> str:
     return f"moments/{place}/{weight.name}"
 
 
-def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> None:
+def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord, first_version: int) -> None:
     has_own_step = STEP_FUNCTION in fit.settings
     state = (
         TrainingState(None, {}, model.step, 0, 1.0, model.progress)
@@ -99,6 +101,7 @@ def write(path: str | os.PathLike[str], model: ModelState, fit: FitRecord) -> No
             _callback_record(each, f"callbacks/{place}/", tensors) for place, each in enumerate(fit.callbacks)
         ],
         "stopped": fit.is_stopped,
+        "first_version": first_version,
     }
     if has_own_step:
         others = model.step_variables.read()
@@ -182,7 +185,8 @@ def _parse(network: Network, training: Training) -> Saved:
     settings = {name: label(record["settings"], name) for name in field(record, "settings", dict)}
     if own_step and label(own_step, "adamas") != __version__:
         settings[STEP_FUNCTION] = UNCOMPARABLE
-    return Saved(state, FitRecord(settings, history, callbacks, is_stopped), step_values)
+    first_version = optional(record, "first_version", int) or model_file.OLDEST_VERSION
+    return Saved(state, FitRecord(settings, history, callbacks, is_stopped), step_values, first_version)
 
 
 def _take_step_values(record: dict[str, Any], tensors: dict[str, Array]) -> StepValues:

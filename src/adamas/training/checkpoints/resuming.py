@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +13,8 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.destinations import as_path
 from adamas.errors import AdamasError
 from adamas.formats.native import network_json
-from adamas.formats.native.migration import as_first_imported, is_earlier_build
-from adamas.formats.native.model_file import Contents
+from adamas.formats.native.migration import is_earlier_build
+from adamas.formats.native.model_file import VERSION, Contents
 from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
 from adamas.nn.optimizers import Optimizer
@@ -61,6 +62,7 @@ class Checkpoints:
         """The training state to resume from, until `restore` has loaded it."""
         self.settings: dict[str, str] = {}
         self._contents: Contents | None = None
+        self._first_version = VERSION
         self._due = time.perf_counter() + SECONDS_BETWEEN
         if given is None:
             return
@@ -75,6 +77,7 @@ class Checkpoints:
             self._contents, self.saved = strategy.read_checkpoint(path)
             if self.saved is None:
                 raise self._refusal("it is a saved model, with no training state")
+            self._first_version = self.saved.first_version
 
     def _refuse_to_replace_another_run(self, path: Path) -> None:
         if file_version(path) not in self._state.own_files and (steps := steps_trained(path)):
@@ -106,15 +109,25 @@ class Checkpoints:
         if self._contents is None or architecture_of(self._contents.network) == architecture_of(original):
             yield
             return
-        built = as_first_imported(original) if self._state.provenance.is_imported else original
-        if not is_earlier_build(self._contents.network, built):
+        state, stored = self._state, self._contents.network
+        imported = state.provenance.imported_layers
+        if self._first_version == VERSION or not is_earlier_build(stored, original, imported):
             raise self._refusal("it holds another network")
-        self._state.replace_network(replace(self._contents.network, frozen=original.frozen))
+        frozen = (stored.frozen - set(original.layer_names)) | (original.frozen & set(stored.layer_names))
+        stored = replace(stored, frozen=frozen)
+        undo: Callable[[], None]
+        if imported and len(list(state.store.owners)) > 1:
+            raise self._refusal("an earlier release imported its network, and here another model shares that")
+        if imported:  # The earlier importer may have laid out other weights.
+            undo = state.replace_network_and_weights(stored, self._contents.weights)
+        else:
+            state.replace_network(stored)
+            undo = partial(state.replace_network, original)
         try:
             yield
         finally:
             if self.saved is not None:
-                self._state.replace_network(original)
+                undo()
 
     def defaults(self) -> Defaults:
         """Return the model's own defaults, completed by those of the fit that is resumed."""
@@ -211,7 +224,7 @@ class Checkpoints:
         began = time.perf_counter()
         if self.path and self._strategy.is_first:
             earlier = file_version(self.path)
-            checkpoint.write(self.path, self._state, fit)
+            checkpoint.write(self.path, self._state, fit, self._first_version)
             self._state.own_files.discard(earlier)
             self._state.own_files.add(file_version(self.path))
         self._due = began + max(SECONDS_BETWEEN, (time.perf_counter() - began) / _MAX_TIME_FRACTION)

@@ -42,7 +42,7 @@ def test_a_layer_agrees_or_asks_for_a_size(exported, layer, may_be_open):
     if may_be_open:
         exported(one_layer(layer, (None, None, 3))).agrees(x)
     else:
-        with pytest.raises(ad.AdamasError, match="Give the Input a size"):
+        with pytest.raises(ad.AdamasError, match="on images of any size"):
             exported(one_layer(layer, (None, None, 3)))
 
 

@@ -235,8 +235,10 @@ class NetworkBuilder:
         live = set(topological(port.value for port in outputs))
 
         def is_live(layer: LayerRecord) -> bool:
-            source = layer.output.inputs[0] if layer.output.op in ("reshape", "reshape_to") else layer.output
-            return source in live
+            source = layer.output
+            if source.inputs and as_result(source.inputs[0]) == source:  # A condition is recorded as numbers.
+                source = source.inputs[0]
+            return (source.inputs[0] if source.op in ("reshape", "reshape_to") else source) in live
 
         # A layer whose output was taken in another layout is known by a weight that no other accounts for.
         unclaimed = live - {w.value for layer in filter(is_live, self._layers) for w in layer.weights}

@@ -33,8 +33,8 @@ def _resize(op: GraphConverter, value: Value) -> Converted:
             y = op("Gather", y, op("Div", op("Mul", odd, op.length(y, axis)), twice), axis=axis)
     else:
         raise AdamasError(
-            "ONNX's Resize cannot antialias, keep an aspect ratio or use this interpolation on images of any "
-            "size. Give the Input a size."
+            "ONNX's Resize cannot antialias, crop to a size, keep an aspect ratio or use this interpolation "
+            "on images of any size. Export ad.Sequential([ad.Input((height, width, channels)), model])."
         )
     return ChannelsFirst(y) if is_image else y
 
