@@ -31,10 +31,16 @@ def _forward(weights: list[Tensor], x: Tensor, activation: Callable[[Tensor], Te
     return linear(x, *weights[-2:])
 
 
+def _epsilon(step: int, beta_2: float = 0.999) -> float:
+    """Return the epsilon that matches Adamas's, which is added before the bias correction, as in Keras."""
+    return w.EPSILON / (1 - beta_2 ** (step + 1)) ** 0.5
+
+
 def _minimizer(weights: list[Tensor]) -> Callable[[Tensor], None]:
-    optimizer = torch.optim.Adam(weights, w.LEARNING_RATE, eps=w.EPSILON, fused=True)
+    optimizer, steps = torch.optim.Adam(weights, w.LEARNING_RATE, fused=True), count()
 
     def minimize(loss: Tensor) -> None:
+        optimizer.param_groups[0]["eps"] = _epsilon(next(steps))
         optimizer.zero_grad()
         loss.backward(inputs=weights)  # This spares it the gradients of other networks' weights.
         optimizer.step()
@@ -163,7 +169,8 @@ def char_gpt(
             return cross_entropy(linear(_normed(x, head[:2]), *head[2:]).flatten(0, 1), following.flatten())
 
         def update(codes, following):
-            optimizer.param_groups[0]["lr"] = t.gpt_learning_rate(next(steps))
+            step = next(steps)
+            optimizer.param_groups[0].update(lr=t.gpt_learning_rate(step), eps=_epsilon(step, t.BETA_2))
             optimizer.zero_grad()
             (loss := loss_of(codes, following)).backward()
             optimizer.step()
