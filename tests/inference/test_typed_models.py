@@ -36,6 +36,11 @@ def test_a_cast_reads_integer_data_exactly_through_views_layers_and_files(tmp_pa
     assert_same(ad.jit(lambda x: loaded(x))(IDS[..., None]), expected)
 
 
+@pytest.mark.parametrize("dtype", [">i8", object])
+def test_a_cast_reads_integers_exactly_however_numpy_holds_them(dtype):
+    assert_same(lambda_model(lambda x: x.astype("int64")).predict(IDS.astype(dtype)), IDS)
+
+
 def test_integers_wrap_and_floats_saturate_on_either_path():
     model = lambda_model(lambda x: x.astype("uint8"))
     for _ in range(2):

@@ -15,7 +15,7 @@ def numeric(name: str, value: object) -> Array:
         while array.dtype == object and array.size and _is_sequence(array.flat[0]):
             array = np.asarray(array.tolist())
         if array.dtype == object and array.ndim and not any(map(_is_text_or_none, array.flat)):
-            array = array.astype(np.float64)
+            array = array.astype(np.int64 if all(map(_is_int64, array.flat)) else np.float64)
     except (TypeError, ValueError, OverflowError, RuntimeError) as error:
         hint = " Pad sequences to one length." if "inhomogeneous" in str(error) else ""
         raise AdamasError(
@@ -26,6 +26,8 @@ def numeric(name: str, value: object) -> Array:
         if array.dtype.kind in "SU":
             got = "text"
         raise AdamasError(f"{name} must be an array of real numbers, but holds {got}.")
+    if not array.dtype.isnative and array.dtype.kind in "iu":
+        return array.astype(array.dtype.newbyteorder("="))
     if not array.dtype.isnative or array.dtype.char in "eg":  # These are half and long double.
         with np.errstate(over="ignore"):
             return array.astype(np.float64 if array.dtype.itemsize > 2 else np.float32)
@@ -34,6 +36,10 @@ def numeric(name: str, value: object) -> Array:
 
 def _is_sequence(item: object) -> bool:
     return isinstance(item, list | tuple) or (isinstance(item, np.ndarray) and item.ndim > 0)
+
+
+def _is_int64(item: object) -> bool:
+    return isinstance(item, int | np.integer) and -(2**63) <= item < 2**63
 
 
 def _is_text_or_none(item: object) -> bool:
