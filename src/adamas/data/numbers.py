@@ -39,7 +39,7 @@ def _is_sequence(item: object) -> bool:
 
 
 def _is_int64(item: object) -> bool:
-    return isinstance(item, int | np.integer) and -(2**63) <= item < 2**63
+    return isinstance(item, int | np.integer) and -(2**63) <= int(item) < 2**63
 
 
 def _is_text_or_none(item: object) -> bool:
