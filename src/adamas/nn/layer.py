@@ -253,7 +253,7 @@ class Layer(_RecordsCreation):
             nonlocal gives_list
             values, scope = self._prepare(inputs, mask, call)
             x = values if as_list else values[0]
-            method = partial(self.build, **call.options) if call.options else self.build
+            method: Any = partial(self.build, **call.options) if call.options else self.build
             built = method(x, scope) if self._is_built_in else trace("method", method, x, scope)
             gives_list = isinstance(built, list | tuple)
             results: list[Any] = list(built) if isinstance(built, list | tuple) else [built]
