@@ -38,6 +38,10 @@ def test_keras_rounds_resized_whole_numbers_and_its_random_crop_is_refused(keras
     theirs = keras.Sequential([keras.Input(IMAGE, dtype="uint8"), keras.layers.Resizing(8, 13, "lanczos3")])
     theirs.save(path := tmp_path / "m.keras")
     np.testing.assert_array_equal(interpreted_model(ad.load(path, device="cpu"), x)[0], theirs(x))
+    enlarge = keras.layers.UpSampling2D((1, 2), interpolation="bilinear")
+    keras.Sequential([keras.Input((1, 2, 1), dtype="uint8"), enlarge]).save(path)
+    (y,) = interpreted_model(ad.load(path, device="cpu"), np.array([[[[0], [5]]]], np.uint8))
+    assert y.ravel().tolist() == [0, 1, 4, 5]
     keras.Sequential([keras.Input(IMAGE), keras.layers.RandomCrop(2, 2)]).save(path)
     with pytest.raises(ad.AdamasError, match="differs between versions"):
         ad.load(path)

@@ -214,6 +214,8 @@ class Dot(Layer):
         a, b = map(self._with_summed_axis_last, _exactly_two(x), self._pair)
         if a.shape[-1] != b.shape[-1]:
             raise AdamasError(f"The axes that it sums over have lengths {a.shape[-1]} and {b.shape[-1]}.")
+        if a.ndim == b.ndim == 3:
+            return a @ ops.transpose(b, (0, 2, 1))
         a, b = match_ranks([a[(..., *(None,) * (b.ndim - 2), slice(None))], b])
         return ops.sum(a * b, -1, keepdims=a.ndim == 2)
 

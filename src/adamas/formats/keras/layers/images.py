@@ -20,11 +20,16 @@ def _upsampling_2d(config: LayerConfig) -> LayerFunction:
     # Before Keras 2.4, where a pixel's centre lay depended on the version of TensorFlow.
     if settings.get("interpolation", "nearest") != "nearest" and config.version < (2, 4):
         config.refuse("interpolation", settings["interpolation"])
-    return as_function(resizing.UpSampling2D(**settings))
+    layer = resizing.UpSampling2D(**settings)
+    return as_function(layer) if layer.interpolation == "nearest" else _keeping_integers(layer)
 
 
 def _resizing(config: LayerConfig) -> LayerFunction:
-    layer = resizing.Resizing(**config.take_present(*_SIZE, *_SAMPLER, *_FITTING))
+    return _keeping_integers(resizing.Resizing(**config.take_present(*_SIZE, *_SAMPLER, *_FITTING)))
+
+
+def _keeping_integers(layer: resizing.Resizing | resizing.UpSampling2D) -> LayerFunction:
+    """Return a layer that blends pixels, and then rounds them if Keras has them as integers."""
 
     def build(call: KerasCall) -> Value:
         y, integers = layer.build(call.x, call), call.tensors[0].integers
