@@ -71,6 +71,7 @@ def test_the_first_steps_are_keras_s(keras, name, arguments, options):
 @pytest.mark.parametrize("name", ["SGD", "Adam", "AdamW", "RMSprop", "Adadelta", "Adagrad"])
 def test_the_defaults_are_keras_s(keras, name):
     ours, theirs = vars(getattr(ad, name)()), getattr(keras.optimizers, name)().get_config()
+    assert not ours.pop("exclude_from_weight_decay")  # In Keras, a method sets this.
     assert ours == pytest.approx({key: theirs[key] for key in ours})
 
 

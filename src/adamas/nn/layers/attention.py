@@ -300,8 +300,8 @@ class MultiHeadAttention(_Attention):
         sliding_window: If given, a query sees only keys that are fewer than this many steps away.
         flash_attention: Keras's switch. It has no effect, since the kernels are always fused.
         use_gate: Whether to multiply the heads' results by a sigmoid of another projection of the query.
-        kernel_initializer, bias_initializer, kernel_regularizer, bias_regularizer, kernel_constraint,
-            bias_constraint: As for `Dense`, for every projection.
+        kernel_initializer, bias_initializer: As for `Dense`, for every projection.
+        kernel_regularizer, bias_regularizer, kernel_constraint, bias_constraint: Likewise.
 
     Shapes:
         (rows, queries, features), (rows, keys, features) -> (rows, queries, features)
@@ -355,7 +355,9 @@ class GroupQueryAttention(_Attention):
         head_dim: The depth of each head.
         num_query_heads: The number of heads of queries.
         num_key_value_heads: The number of heads of keys and values, which must divide `num_query_heads`.
-        dropout, use_bias: As for `MultiHeadAttention`, whose arguments from `sliding_window` on it takes too.
+        dropout, use_bias, sliding_window, flash_attention, use_gate: As for `MultiHeadAttention`.
+        kernel_initializer, bias_initializer: As for `Dense`, for every projection.
+        kernel_regularizer, bias_regularizer, kernel_constraint, bias_constraint: Likewise.
 
     Example:
         >>> x = ad.Input((10, 16))
