@@ -143,6 +143,24 @@ def test_a_mask_may_be_an_array_or_have_an_axis_of_heads(exact):
     assert not np.allclose(first, other)
 
 
+@pytest.mark.parametrize("is_op", [False, True])
+@pytest.mark.parametrize("is_computed", [False, True])
+def test_an_additive_mask_makes_its_row_nan(is_op, is_computed, exact, tmp_path):
+    x, given, layer = ad.Input((6, 5)), ad.Input((6, 6)), heads(ad)
+
+    def attend(mask):
+        if is_op:
+            return ad.ops.dot_product_attention(*[x[:, :, None]] * 3, mask=mask[:, None], is_causal=True)
+        return layer(x, x, attention_mask=mask, use_causal_mask=True)
+
+    outputs = [attend(given * 2 if is_computed else given), attend(given > 0)]
+    ad.Model([x, given], outputs, device=exact).save(tmp_path / "model")
+    masks = np.stack([BAND, -1e9 * (1 - np.tri(6))])
+    y, expected = ad.load(tmp_path / "model", device=exact).predict([X[:2], masks])
+    np.testing.assert_array_equal(y[0], expected[0])
+    assert np.isnan(y[1]).all()
+
+
 @pytest.mark.slow
 def test_dropout_acts_only_in_training_and_keeps_the_mean(exact):
     x = ad.Input((6, 5))
@@ -184,7 +202,8 @@ def test_a_saved_model_keeps_its_attention_and_dropout(tmp_path, exact):
         (lambda x: heads(ad, attention_axes=2)(x, x), "attention_axes must be distinct axes from 1 to 1"),
         (lambda x: heads(ad)(x, x, attention_mask=x > 0), r"needs \(rows, queries, keys\)"),
         (lambda x: heads(ad)(x, x, attention_mask=x[:, :, 0] > 0), "value_mask"),
-        (lambda x: heads(ad)(x, x, attention_mask=-1e9 * ~BAND), "negative numbers as the bias"),
+        (lambda x: heads(ad)(x, x, attention_mask=-1e9 * ~BAND), "attention_bias="),
+        (lambda x: heads(ad)(x, x, attention_mask=BAND - 1), "attention_bias="),
         (lambda x: heads(ad)(x, x, attention_mask=BAND[:5]), r"needs \(queries, keys\)"),
         (lambda x: heads(ad)(X, x), "For learned queries"),
         (lambda x: ad.Embedding(6, 5)(ad.ops.arange_like(x, 1)), "use PositionEmbedding"),

@@ -1,7 +1,7 @@
 """The public op of attention."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -9,9 +9,14 @@ from adamas.arguments import flag, number
 from adamas.errors import AdamasError
 from adamas.graph.attention import nodes
 from adamas.graph.methods import for_tensors_too
-from adamas.graph.ops.elementwise import equal
+from adamas.graph.ops.elementwise import equal, where
 from adamas.graph.ops.random import random_uniform
 from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe
+
+_ADDITIVE_MASK = (
+    "A mask is true, or 1, where a query may see a key. Pass negative numbers as the bias, which is "
+    "attention_bias= in a layer and bias= in ops.dot_product_attention."
+)
 
 
 @for_tensors_too
@@ -38,7 +43,8 @@ def dot_product_attention(
         value: An array of shape (batch, keys, key_heads, value_depth).
         bias: Numbers to add to the scores, which broadcast to (batch, heads, queries, keys). Minus infinity
             hides a key.
-        mask: Booleans that broadcast likewise, and are true where a query may see a key.
+        mask: Booleans that broadcast likewise, and are true where a query may see a key. A negative number
+            is an error, or in a network makes its row NaN.
         scale: The factor of the products, by default `1 / sqrt(depth)`.
         is_causal: Whether query `i` sees only the keys up to `i`.
         flash_attention: Keras's switch. It has no effect, since the kernels are always fused.
@@ -79,19 +85,32 @@ def with_masks(
     a = nodes.Attention(query, key, value, bias, tuple(map(as_mask, masks)), None, scale, is_causal)
     if number("dropout", dropout, 0, 1):
         a = nodes.with_dropout(a, dropout, lambda queries: random_uniform(queries.shape[:3]))
-    return nodes.attention(a)
+    return nan_if_additive(nodes.attention(a), masks)
 
 
 def as_mask(mask: object) -> Value:
-    """Return a mask as booleans. Numbers count as true unless they are 0."""
+    """Return a mask as booleans. Numbers count as true unless they are 0. See `nan_if_additive` too."""
     value = as_value(mask)
     if value.op == "cast" and value.inputs[0].dtype == "bool":
         return value.inputs[0]
-    if value.dtype == "float32" and not value.has_rows:
-        # In PyTorch a mask of floats is added to the scores. Here its zeros would hide the wrong keys.
-        message = "A mask is true, or 1, where a query may see a key. Pass negative numbers as the bias."
-        if recorder := CAPTURE.get():
-            recorder.require(~(value < 0), message)
-        elif value.op == "array" and (value.attrs["elements"].array < 0).any():
-            raise AdamasError(message)
     return value if value.dtype == "bool" else ~equal(value, 0)
+
+
+def nan_if_additive(y: Value, masks: Iterable[object]) -> Value:
+    """Refuse masks with negative numbers. A network cannot stop, so there such a row of `y` becomes NaN.
+
+    In PyTorch a mask of floats is added to the scores. Here its zeros would hide the wrong keys.
+    """
+    for mask in map(as_value, masks):
+        if {"bool", "uint8"} & {mask.dtype, mask.inputs[0].dtype if mask.op == "cast" else None}:
+            continue
+        if not mask.has_rows and (recorder := CAPTURE.get()):
+            recorder.require(~(mask < 0), _ADDITIVE_MASK)
+        elif mask.op == "array":
+            if (mask.attrs["elements"].array < 0).any():
+                raise AdamasError(_ADDITIVE_MASK)
+        else:
+            is_additive = (mask < 0).any(tuple(range(mask.has_rows, mask.ndim)))
+            poison = where(is_additive, math.nan, 0)
+            y = y + poison.reshape((*poison.shape, *(1,) * (y.ndim - poison.ndim)))
+    return y
