@@ -266,3 +266,15 @@ def test_an_output_with_one_number_a_step_is_scored_on_the_real_steps():
     assert found == pytest.approx({"loss": -np.log(0.75), "accuracy": 1, "recall": 1})
     pointer = masked(lambda h: h[..., 0], 3)
     assert pointer.evaluate(x, [0], loss="cross_entropy")["loss"] == pytest.approx(-np.log(0.9))
+
+
+@pytest.mark.parametrize(
+    "op", [lambda lib, h: lib.diff(h, 2, 1), lambda lib, h: lib.diff(lib.flip(h, 1), 1, 1)]
+)
+def test_differences_are_between_real_steps(op):
+    x = ad.Input((6, 1))
+    y = op(ops, ad.Masking()(x))
+    model = ad.Model(x, ops.concatenate([y[:, 0], y[:, -1], ops.mean(y * y, 1)], 1))
+    rows = np.array([[1, 4, 9, 20, 0, 0], [0, 0, 1, 4, 9, 20], [1, 0, 4, 0, 9, 20]])
+    (expected,) = op(np, rows[:1, :4])
+    assert_close(model.predict(rows[..., None]), np.array([[*expected[[0, -1]], np.mean(expected**2)]] * 3))

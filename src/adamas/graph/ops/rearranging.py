@@ -10,7 +10,7 @@ from adamas.errors import AdamasError
 from adamas.graph import open_lengths, views
 from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops import reductions
-from adamas.graph.ops.counting import is_ragged, positions_in, real_length, with_axes
+from adamas.graph.ops.counting import is_ragged, may_be_padded, positions_in, real_length, with_axes
 from adamas.graph.ops.elementwise import clip, equal, maximum, minimum, ones_like, where
 from adamas.graph.ops.indexing.gathering import take, take_unchecked
 from adamas.graph.ops.shapes import broadcast_to, concatenate, reshape, transpose
@@ -238,6 +238,8 @@ def _repeated(x: Value, axis: int, count: int, place: int) -> Value:
 def diff(x: Value, n: int = 1, axis: int = -1) -> Value:
     """Return the differences between neighbours along an axis, taken `n` times over.
 
+    In a masked sequence, each real step's neighbour is the real step before it.
+
     Example:
         >>> print(ops.diff(ad.tensor([1, 2, 5])).numpy())
         [1. 3.]
@@ -246,6 +248,8 @@ def diff(x: Value, n: int = 1, axis: int = -1) -> Value:
     axis = views.checked_axis(x, axis, "take differences along")
     for _ in range(whole_number("n", n, 0)):
         later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
+        if may_be_padded(x, axis):  # The real step before may lie beyond a gap.
+            earlier = along(_rolled(x, axis, 1), axis, slice(1, None))
         x = ~equal(later, earlier) if x.dtype == "bool" else later - earlier
     return x
 
