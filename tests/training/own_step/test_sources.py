@@ -135,3 +135,12 @@ def test_held_out_rows_are_stratified_by_a_label_and_then_mixed():
     history = model.fit(points(400)[0], y, 10, step=step, validation=0.25, verbose=False)
     assert history["val_share"] == [pytest.approx(0.5)]
     assert history["val_spread"][0] > 0.15
+
+
+@pytest.mark.parametrize("rows", [3, 20])
+@pytest.mark.parametrize("convert", [np.asarray, np.ndarray.tolist])
+def test_sequences_that_differ_in_length_are_refused(rows, convert):
+    model = ad.Sequential([ad.Input((None, 2)), ad.Dense(1)])
+    x = [convert(np.ones((2 + row, 2))) for row in range(rows)]
+    with pytest.raises(ad.AdamasError, match=r"rows of x differ in length.*Pad them"):
+        model.fit(x, np.ones(rows), step=lambda x, y: model(x).mean(), verbose=False)

@@ -12,6 +12,7 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.nn.network import Network
 from adamas.training.inputs.columns import column_names, reorder_columns
+from adamas.training.inputs.ragged import as_list, is_ragged
 from adamas.training.objective import Objective
 
 MAX_CLASSES = 1024
@@ -89,8 +90,17 @@ def _is_list_of_arrays(given: Any) -> bool:
     return is_short and all(getattr(item, "shape", ()) for item in given)
 
 
+def _refuse_ragged(name: str, given: object) -> None:
+    if is_ragged(as_list(given)):
+        raise AdamasError(
+            f"The rows of {name} differ in length, but fit with step= takes only arrays. Pad them to one "
+            "length and mask the padding, or pass an iterable of batches that each have one length."
+        )
+
+
 def free_array(name: str, given: object) -> Array:
     """Return an array whose rows may have any shape."""
+    _refuse_ragged(name, given)
     array = numeric(name, given)
     if not array.ndim or 0 in array.shape[1:]:
         raise AdamasError(f"{name} must be an array with an entry for each row, but has shape {array.shape}.")
@@ -111,6 +121,8 @@ class StepObjective(Objective):
         if self.nestings:
             return self
         row_shapes = [port.value.shape[1:] for port in self.network.inputs]
+        if _is_list_of_arrays(x) and all([len(row.shape)] == [*map(len, row_shapes)] for row in x):
+            _refuse_ragged("x", x)
         of_x = Nesting.of(
             "x", x, is_rows=_is_list_of_arrays(x) and all([row.shape] == row_shapes for row in x)
         )

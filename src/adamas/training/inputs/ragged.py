@@ -21,7 +21,7 @@ def ragged_groups(network: Network, x: object) -> list[Group] | None:
     """Return the rows of `x` by their lengths, or None unless it has a list of sequences that differ."""
     if (type(x) is np.ndarray and x.dtype != object) or not (sequences := sequence_inputs(network)):
         return None
-    ports, entries = network.inputs, list(map(_as_list, arrays_per_port("x", x, network.inputs)))
+    ports, entries = network.inputs, list(map(as_list, arrays_per_port("x", x, network.inputs)))
     if not any(is_ragged(entries[number]) for number in sequences):
         return None
     columns: list[Any] = []
@@ -50,7 +50,7 @@ def ragged_groups(network: Network, x: object) -> list[Group] | None:
     ]
 
 
-def _as_list(entry: Any) -> Any:
+def as_list(entry: Any) -> Any:
     """Return the rows of an array of objects, or of a Series of lists. Leave anything else as it is."""
     is_column = len(getattr(entry, "shape", ())) == 1
     holds_lists = is_column and str(getattr(entry, "dtype", "")).lower().startswith(("object", "list"))
