@@ -14,6 +14,7 @@ from functools import reduce
 from adamas.errors import AdamasError
 from adamas.graph import draws, indexing, ops, primitives, products, views
 from adamas.graph.attention import nodes as attention
+from adamas.graph.open_lengths import positions_along
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
@@ -341,8 +342,29 @@ def _pad(old: Value, operands: list[Masked]) -> Masked:
     return Masked(old.with_inputs([x.filled([axis]).value]), masks)
 
 
+def cross_positions(query: Masked, key: Masked, value: Masked) -> tuple[Value, Value] | None:
+    """Return the positions of the queries and of the keys, each counted from its own first real step.
+
+    They broadcast to (rows, queries, keys). If both have the same padding, or none, there is no need of them.
+    """
+    of_query, of_key = query.masks.get(1), key.masks.get(1, value.masks.get(1))
+    if of_query == of_key:
+        return None
+    if None in (of_query, of_key) and query.value.shape[1] == key.value.shape[1]:
+        # They may be one sequence, and shifting only its keys would then show each query the future.
+        raise AdamasError(
+            "A causal mask or a window cannot line up a masked sequence with an unmasked one of the same "
+            "length. Give both the query and the value a mask, as with Masking."
+        )
+    queries, keys = (
+        as_float(positions_along(x.value, 1))[None] if mask is None else padding.step_positions(mask)
+        for x, mask in ((query, of_query), (key, of_key))
+    )
+    return queries[:, :, None], keys[:, None]
+
+
 def _attention(old: Value, operands: list[Masked]) -> Masked:
-    """Hide the padded queries and keys of every operand. The weights are zeros there, and get no mask."""
+    """Hide the padded queries and keys of every operand. The weights are zeros there, and masked."""
     given = attention.Attention.of(old, operands)
     terms = [*given.masks, *([] if given.bias is None else [given.bias])]
     # For each operand, the axis of the scores that each of its own axes is.
@@ -353,8 +375,11 @@ def _attention(old: Value, operands: list[Masked]) -> Masked:
     hidden = [padding.broadcastable(x.masks[a], axes[a], 4) for x, axes in places for a in x.masks]
     a = attention.Attention.of(old, [x.value for x in operands])
     a = replace(a, masks=(*a.masks, *dict.fromkeys(hidden)))
+    if a.is_causal and (positions := cross_positions(given.query, given.key, given.value)):
+        a = replace(a, masks=(*a.masks, (positions[1] <= positions[0])[:, None]), is_causal=False)
     if old.op == "attention_weights":
-        return Masked(attention.weights(a))
+        masks = {axes[1]: x.masks[1] for x, axes in places[:2] if x.masks}
+        return Masked(attention.weights(a), masks)
     return Masked(attention.attention(a), given.query.masks)
 
 

@@ -114,6 +114,13 @@ def last_real(mask: Value) -> Value:
     return ops.max(ops.where(mask, step_indices(mask), -1), 1, keepdims=True)
 
 
+def step_positions(mask: Value) -> Value:
+    """Count from each row's first real step. After a concatenation, only the real steps count."""
+    if order_of(mask) is MaskOrder.CONCATENATED:
+        return as_float(views.cumsum(mask, 1)) - 1
+    return step_indices(mask) - first_real(mask)
+
+
 def widen_mask(mask: Value, before: int, after: int) -> Value:
     """Return the mask of a sequence that gains `before` real steps at its start and `after` at its end."""
     check_not_concatenated(mask, "the place of further steps")

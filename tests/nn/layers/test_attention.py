@@ -116,6 +116,32 @@ def test_padding_after_a_class_token_moves_no_position(length, exact):
     assert_close(*model.predict([[2, 7, 1, 0, 0, 0], [0, 0, 0, 2, 7, 1]]))
 
 
+CROSSINGS = {
+    "pooled scores": lambda a, b: heads(ad)(a, b, return_attention_scores=True)[1].mean((2, 3)),
+    "largest scores": lambda a, b: heads(ad)(a, b, return_attention_scores=True)[1].max(3).mean(2),
+    "causal": lambda a, b: heads(ad)(a, b, use_causal_mask=True).mean(1),
+    "window": lambda a, b: heads(ad, sliding_window=2)(a, b).mean(1),
+    "one head": lambda a, b: ad.Attention()([a, b], use_causal_mask=True).mean(1),
+}
+
+
+@pytest.mark.parametrize("name", CROSSINGS)
+def test_two_sequences_may_be_padded_differently(name, exact):
+    x, embed = [ad.Input((6,)), ad.Input((6,))], ad.Embedding(9, 5, X.reshape(-1, 5)[:9], mask_zero=True)
+    model = ad.Model(x, CROSSINGS[name](*map(embed, x)), seed=0, device=exact)
+    a, b = (np.array([np.roll(TOKENS[1], n) for n in shifts]) for shifts in ((0, 3, 1), (0, 1, 3)))
+    y = model.predict([a, b])
+    assert_close(y[1:], y[[0, 0]])
+    if name == "pooled scores":
+        assert_close(y, np.full((3, 2), 1 / 3))
+
+
+def test_masked_scores_may_be_an_output(exact):
+    h = ad.Embedding(9, 4, mask_zero=True)(x := ad.Input((6,)))
+    scores = ad.Model(x, heads(ad)(h, h, return_attention_scores=True)[1], device=exact).predict(TOKENS)
+    assert_close(scores[:, 0].sum(-1), 1.0 * (TOKENS > 0))
+
+
 @pytest.mark.parametrize("shape", [(None, None, 5), (None, 2, 5)])
 def test_images_may_have_any_size(shape, exact):
     def model(shape):
@@ -205,6 +231,7 @@ def test_a_saved_model_keeps_its_attention_and_dropout(tmp_path, exact):
         (lambda x: heads(ad)(x, x, attention_mask=-1e9 * ~BAND), "attention_bias="),
         (lambda x: heads(ad)(x, x, attention_mask=BAND - 1), "attention_bias="),
         (lambda x: heads(ad)(x, x, attention_mask=BAND[:5]), r"needs \(queries, keys\)"),
+        (lambda x: heads(ad)(x, ad.Masking()(x), use_causal_mask=True), "Give both"),
         (lambda x: heads(ad)(X, x), "For learned queries"),
         (lambda x: ad.Embedding(6, 5)(ad.ops.arange_like(x, 1)), "use PositionEmbedding"),
         (lambda x: heads(ad)(x, x, key_mask=x > 0), r"needs \(rows, length\)"),

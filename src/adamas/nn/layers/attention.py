@@ -17,7 +17,7 @@ from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, as_for_matrix
 from adamas.nn.layer import Layer, is_batch, layer_class
-from adamas.nn.masks import resolve
+from adamas.nn.masks import cross_positions, resolve
 from adamas.nn.padding import MaskOrder, order_of
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
@@ -136,7 +136,7 @@ class _Attention(Layer):
         if (use_causal_mask or self.sliding_window) and len(layout.attended) > 1:
             raise AdamasError("A causal mask or a sliding window needs attention along a single axis.")
         if self.sliding_window:
-            masks.append(abs(_positions(q)[..., None] - _positions(k)[:, :, None]) < self.sliding_window)
+            masks.append(_distances(q, k, v)[:, None] < self.sliding_window)
         bias = None if bias is None else layout.as_term("attention_bias", as_float(bias), s.heads)
         a = nodes.Attention(q, k, v, bias, tuple(masks), scale=s.depth**-0.5, is_causal=use_causal_mask)
 
@@ -264,15 +264,22 @@ class _Layout:
         return primitives.reshape(x, (x.shape[0], *map(math.prod, wide[1:])))
 
 
+def _distances(query: Value, key: Value, value: Value) -> Value:
+    """Return how many steps lie between each query and each key, with shape (rows or 1, queries, keys)."""
+    if positions := cross_positions(*map(resolve, (query, key, value))):
+        return abs(positions[0] - positions[1])
+    return abs(_positions(query)[:, :, None] - _positions(key)[:, None])
+
+
 def _positions(x: Value) -> Value:
-    """Return the position of each step of (rows, length, heads, depth), with shape (rows or 1, 1, length).
+    """Return the position of each step of (rows, length, heads, depth), with shape (rows or 1, length).
 
     Padding counts, as in Keras, unless a concatenation has put it between real steps.
     """
     mask = resolve(x).masks.get(1)
     if mask is not None and order_of(mask) is MaskOrder.CONCATENATED:
-        return ops.arange_like(x, 1)[:, None]
-    return positions_along(x, 1)[None, None]
+        return ops.arange_like(x, 1)
+    return positions_along(x, 1)[None]
 
 
 def _whole_numbers(name: str, given: int | Sequence[int] | None) -> Shape | None:

@@ -11,6 +11,7 @@ from adamas.graph import composites, ops
 from adamas.graph.open_lengths import positions_along
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer, layer_class
+from adamas.nn.masks import cross_positions, resolve
 from adamas.nn.padding import NO_SCORE
 from adamas.nn.scope import Scope
 
@@ -73,7 +74,9 @@ class _SimpleAttention(Layer):
         scores = self._scores(query, key, scope)
         is_visible = None if is_real_key is None else is_real_key[:, None]
         if is_causal:
-            is_earlier = positions_along(key, 1) <= positions_along(query, 1)[:, None]
+            positions = cross_positions(*map(resolve, (query, key, x[1])))
+            queries, keys = positions or (positions_along(query, 1)[:, None], positions_along(key, 1))
+            is_earlier = keys <= queries
             is_visible = is_earlier if is_visible is None else is_visible & is_earlier
         weights = ops.softmax(scores if is_visible is None else ops.where(is_visible, scores, NO_SCORE))
         if is_visible is not None and not keeps_blind_queries:
