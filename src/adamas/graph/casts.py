@@ -52,6 +52,24 @@ def poisoned(y: Value, poison: Value) -> Value:
     return y & is_clean if y.dtype == "bool" else elementwise("where", is_clean, y, NO_ANSWER[y.dtype])
 
 
+def keeping_no_answer(x: Value, dtype: str) -> Value:
+    """Cast floats to integers. If a network may have marked a bad index in them, NaN gives `NO_ANSWER`."""
+    y = cast(x, dtype)
+    if not x.has_rows or not any(map(_marks_with_nan, topological([x]))):
+        return y
+    return elementwise("where", elementwise("equal", x, x), y, NO_ANSWER[dtype])
+
+
+def _marks_with_nan(value: Value) -> bool:
+    """Return whether an op picks NaN by a condition, or picks -1 and takes its root, as `nan_unless` does."""
+    is_root = value.op == "sqrt"
+    choice = value.inputs[0] if is_root else value
+    if choice.op != "where":
+        return False
+    numbers = [source.attrs["number"] for source in choice.inputs[1:] if source.op == "constant"]
+    return any(number < 0 if is_root else math.isnan(number) for number in numbers)
+
+
 def _moved(value: Value) -> tuple[Value, ...]:
     """Return the inputs whose elements an op only moves. They come before its other inputs."""
     if value.op == "concatenate":
