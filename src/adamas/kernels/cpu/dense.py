@@ -21,8 +21,8 @@ from adamas.kernels.language import Expr, Place, View
 MIN_LINES = 8
 _MIN_DEPTH, _MIN_VECTORS, _MIN_MATRIX = 32, 4, 128 * 128
 _BAND = 132  # Whole tiles, and a sequence of 128 steps.
-_GROUP, _GRADIENT_GROUP = 128, 256
-_UNROLL = 4
+_UNROLL = 8
+_PREFETCHED = 2  # Each tile prefetches so many rows of the next panel for each unrolled round.
 _GROUPS_PER_THREAD, _TASKS_PER_THREAD = 3, 12
 
 
@@ -44,7 +44,7 @@ def matmul(f: CpuFrame) -> None:
     a, columns = f.anchor.inputs[0], f.anchor.shape[-1]
     depth, panel = a.shape[-1], panel_width(f.chip, columns)
     left, lines = f.input(0, (0, depth)), f.count(a, a.size // depth)
-    band, group = min(_BAND, lines.high), round_up(min(_GROUP, columns), panel)
+    group = _group(f.chip, band := min(_BAND, lines.high), columns)
     if f.kernel.placement is Placement.BATCH:  # Even one band must give every thread its share.
         group = min(
             group, max(columns // (_GROUPS_PER_THREAD * f.anchor.attrs["threads"]) // panel, 1) * panel
@@ -58,6 +58,12 @@ def matmul(f: CpuFrame) -> None:
         for line, result in chosen.results(sums):
             for offset, at, lanes in f.vectors_from(start, group, columns, vector_width(f, group)):
                 f.fused.finish(line * columns + at, lanes, result(offset, lanes))
+
+
+def _group(chip: Chip, band: int, columns: int) -> int:
+    """Return how many columns of a band take a quarter of the second cache, as whole panels."""
+    groups = ceil_div(4 * band * columns, chip.l2_bytes // 4)
+    return round_up(ceil_div(columns, groups), panel_width(chip, columns))
 
 
 def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> None:
@@ -85,7 +91,7 @@ def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> N
                     steps,
                     lambda n, step: lines.left[sources[n], first + step],
                     lambda step, at: matrix.at(0, first + step, start + column * panel + at),
-                    ahead=Place(following.buffer, following.at + number * (rounds * panel)),
+                    ahead=Place(following.buffer, following.at + number * (rounds * _PREFETCHED * panel)),
                 )
                 tile.store()
 
@@ -146,7 +152,7 @@ def outer_sum(f: CpuFrame) -> None:
     a, (depth, columns) = f.anchor.inputs[0], f.anchor.shape
     left, right, sums = f.input(0, (0, depth)), f.input(1, (0, columns)), f.output()
     lines, panel = f.count(a, a.size // depth), panel_width(f.chip, columns)
-    band, group = min(GRADIENT_BAND, lines.high), round_up(min(_GRADIENT_GROUP, columns), panel)
+    group = _group(f.chip, band := min(GRADIENT_BAND, lines.high), columns)
     panels = Packed.of(f.scratch(1, group // panel, band, panel))
     # At such a stride, the lines of a tile would fall in few of the cache's sets.
     copy = f.scratch(band, depth, skew=LINE) if depth % 128 == 0 else None
@@ -239,8 +245,8 @@ class _Tile:
         rounds, rest = divmod(steps, _UNROLL)
         for number in f.range(rounds):
             if ahead:
-                for at in range(0, self._width, LINE):
-                    f.do("prefetch", Place(ahead.buffer, ahead.at + number * self._width + at))
+                for at in range(0, share := _PREFETCHED * self._width, LINE):
+                    f.do("prefetch", Place(ahead.buffer, ahead.at + number * share + at))
             for step in range(_UNROLL):
                 multiply(number * _UNROLL + step)
         for last in f.range(rest):
