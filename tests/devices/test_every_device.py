@@ -19,13 +19,23 @@ from tests.devices.case_groups import groups_of
 from tests.support import networks, own_steps
 from tests.support.anywhere import Compiled, check_case, check_functions
 from tests.support.cases import CASES, conv
-from tests.support.devices import chosen_device, device_names
+from tests.support.devices import CHOSEN, chosen_device, device_names, on_each_device
 from tests.support.guarded import assert_close
 
 WIDE = conv((11, 9), 16, 132, same=True, batch=2)
+NAMES = "interpreter", "cpu", "opencl", "cuda"
+# These are further shapes of ops that other cases have. test_ops_agree.py runs them on the CPU.
+FURTHER_SHAPES = (
+    *("conv (10, 10)x", "conv (9, 9)x32", "conv (9, 12)x35", "conv (21, 20)x", "conv (13, 3)x"),
+    *("conv (8, 10)x", "dense (-1,) 30>", "dense (-1, 33)", "mostly zero", "simple_rnn 3x2", "gru 3x4"),
+    *("19 groups", "2 groups"),
+)
+FOR_THE_CPU = [case for case in CASES if not case.name.startswith(FURTHER_SHAPES)]
+# PoCL is slow to compile attention's largest tile, so test_opencl.py runs that case with a smaller one.
+FOR_POCL = [case for case in FOR_THE_CPU if not case.name.startswith("attention queries=33")]
 
 
-@pytest.fixture(params=device_names("interpreter", "cpu", "opencl", "cuda"))
+@pytest.fixture(params=device_names(*NAMES))
 def name(request, monkeypatch):
     if request.param == "interpreter":
         monkeypatch.setitem(choice._BUILT_IN, "interpreter", adamas_interpreter.__name__)
@@ -38,7 +48,11 @@ def device(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("group", groups_of(CASES), ids=str)
+@pytest.mark.parametrize(
+    ("name", "group"),
+    on_each_device(NAMES, groups_of(CASES), {"cpu": groups_of(FOR_THE_CPU), "opencl": groups_of(FOR_POCL)}),
+    indirect=["name"],
+)
 def test_results_and_gradients_match_the_interpreter(group, device):
     group.check(device)
 
@@ -49,9 +63,10 @@ def test_a_product_wider_than_any_tile_is_right_and_every_tile_gives_the_same_bi
         check_case(WIDE, device)
         return
     outputs, arrays = WIDE.graph()[:3:2], WIDE.arrays(2)
-    results = [
-        Compiled(GpuDevice(device.runtime, tile), outputs, 2)(arrays, 2) for tile in device.runtime.tiles()
-    ]
+    tiles = device.runtime.tiles()
+    if device.name.startswith("opencl") and not CHOSEN:  # One of each shape of a thread's share.
+        tiles = {(tile.thread_rows, tile.thread_columns): tile for tile in tiles}.values()
+    results = [Compiled(GpuDevice(device.runtime, tile), outputs, 2)(arrays, 2) for tile in tiles]
     assert len(results) > 1
     assert all(networks.same_weights(result, results[0]) for result in results)
     for actual, expected in zip(results[0], interpret(outputs, arrays, 2), strict=True):
@@ -154,10 +169,14 @@ MODELS = {
     "regularized, on pairs of rows": (regularized, pairs(), 16, ad.SGD(0.5)),
     "regressor, hundreds of steps": (regressor, weighted_curve(), 2, ad.Adam()),
 }
+# On PoCL, "residual" trains convolutions, and test_steps.py trains pools, a recurrence and a composed model.
+MODELS_FOR_POCL = [model for model in MODELS if model not in ("cnn", "composed", "reader")]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    ("name", "model"), on_each_device(NAMES, MODELS, {"opencl": MODELS_FOR_POCL}), indirect=["name"]
+)
 def test_with_one_seed_every_device_trains_to_the_cpus_weights(name, model):
     make, data, batch, optimizer = MODELS[model]
     ours, cpus = make(device=name), make(device="cpu")

@@ -13,6 +13,7 @@ import adamas as ad
 from adamas.devices.gpu import rings, tuning
 from adamas.devices.gpu.device import GpuDevice
 from adamas.devices.gpu.runtime import OutOfMemoryError
+from adamas.kernels.gpu.attention_tiles import Geometry
 from adamas.tracing import eager_context
 from tests.devices.case_groups import groups_of
 from tests.support import cases, networks
@@ -37,6 +38,11 @@ def device(monkeypatch):
 )
 def test_random_shapes_match_the_interpreter_when_cut_up_for_a_large_gpu(group):
     group.check(private_opencl(units=132))
+
+
+def test_attention_with_several_positions_for_each_thread_matches_the_interpreter():
+    (group,) = groups_of([case for case in cases.CASES if case.name.startswith("attention queries=33")])
+    group.check(private_opencl(units=1, threads=256, local_bytes=4 * sum(Geometry(16, 2).local_sizes)))
 
 
 def test_a_device_with_small_groups_and_little_local_memory_still_works():

@@ -13,6 +13,7 @@ import polars as pl
 import adamas as ad
 from adamas.distributed import inputs
 from adamas.training.inputs import opening
+from tests.distributed.sparing import spare_the_cores
 from tests.distributed.table_fits import fit, usual
 from tests.support.networks import classifier, points
 
@@ -109,6 +110,7 @@ def protected_file(rank):
 
 
 if __name__ == "__main__":
+    spare_the_cores()
     rank = ad.rank()
     results = {"tables": bad_tables(rank), **bad_arrays(rank), "warned": warns_of_a_stray_file()}
     results |= protected_file(rank)

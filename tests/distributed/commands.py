@@ -8,6 +8,7 @@ from pathlib import Path
 
 import adamas as ad
 from adamas.cli import main
+from tests.distributed.sparing import spare_the_cores
 from tests.support.jobs import job
 
 
@@ -33,5 +34,6 @@ def outcomes(count, folder, commands, **variables):
 
 
 if __name__ == "__main__":
+    spare_the_cores()
     found = {name: outcome(command) for name, command in json.loads(sys.argv[1]).items()}
     Path(f"outcomes-{ad.rank()}.json").write_text(json.dumps(found))

@@ -9,6 +9,7 @@ import numpy as np
 
 import adamas as ad
 from adamas.distributed.world import world
+from tests.distributed.sparing import spare_the_cores
 from tests.support import long_run, own_steps
 from tests.support.networks import classifier, cnn, images, points, siamese
 
@@ -226,6 +227,7 @@ def disable_shared_memory(how):
 
 
 if __name__ == "__main__":
+    spare_the_cores()
     disable_shared_memory(os.environ.get("WITHOUT_SHARED_MEMORY"))
     with_small_windows()
     devices = sys.argv[1].split(",")  # For each rank in turn.

@@ -14,6 +14,7 @@ from adamas.graph.value import ANY, Value, constant, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.nn.weight_store import upload
 from adamas.training.forward import ORDER
+from tests.distributed.sparing import spare_the_cores
 from tests.support.guarded import assert_close
 from tests.support.random_graphs import WIDTH, random_graph
 
@@ -46,6 +47,7 @@ def check(seed, device_name="cpu"):
 
 
 if __name__ == "__main__":
+    spare_the_cores()
     with world().in_lockstep():
         for seed in range(*map(int, sys.argv[1].split(":"))):
             check(seed, *sys.argv[2:])

@@ -16,6 +16,7 @@ from adamas import data
 from adamas.data.tables import opening as table_opening
 from adamas.distributed import shard_exchange
 from adamas.training.inputs import opening
+from tests.distributed.sparing import spare_the_cores
 
 
 def usual(source="csv", first=()):
@@ -75,6 +76,7 @@ def on_machines(count, names, out):
 
 
 if __name__ == "__main__":
+    spare_the_cores()
     out = Path(sys.argv[1])
     shard_exchange._BYTES_AT_ONCE = 2000
     found = {1: on_machines(1, SOURCES, out)}

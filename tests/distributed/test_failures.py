@@ -18,7 +18,9 @@ pytestmark = pytest.mark.slow
 
 START = """
 import json, os, signal, sys, numpy as np, adamas as ad
+from tests.distributed.sparing import compile_in_turn
 from tests.support.networks import classifier, points, same_weights
+compile_in_turn()
 rank = int(os.environ["PMI_RANK"])
 model, (x, y) = classifier(), points()
 def fit(x=x, y=y, model=model, **options):

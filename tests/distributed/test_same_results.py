@@ -16,9 +16,18 @@ from tests.support.networks import identity, points, same_weights
 pytestmark = pytest.mark.slow
 
 IN_STRIPS = [fit.__name__ for fit in fits.IN_STRIPS]
+# A third rank adds unequal strips, unequal shares of rows, and a rank that is neither the first nor the last.
+ON_THREE = [
+    *("large_matrices", "strips_go_on_alone", "batch_norm", "mixing_losses"),
+    *("shards", "split_shards", "shards_in_turn", "iterable", "stored_rows"),
+]
+ON_TWO = [name for name in (*fits.FITS, "gan") if name not in ON_THREE]
+APART = {"WITHOUT_SHARED_MEMORY": "machines"}
 JOBS = {
-    "three ranks": (3, "cpu", [*fits.FITS, "gan", "stored_rows"], {}),
-    "three machines": (3, "cpu", IN_STRIPS, {"WITHOUT_SHARED_MEMORY": "machines"}),
+    "two ranks": (2, "cpu", ON_TWO, {}),
+    "two machines": (2, "cpu", [name for name in IN_STRIPS if name in ON_TWO], APART),
+    "three ranks": (3, "cpu", ON_THREE, {}),
+    "three machines": (3, "cpu", [name for name in IN_STRIPS if name in ON_THREE], APART),
     "two threads each": (
         2,
         "cpu",
@@ -26,7 +35,7 @@ JOBS = {
         {"ADAMAS_THREADS": "2"},
     ),
     "no shared memory": (2, "cpu", ["large_matrices"], {"WITHOUT_SHARED_MEMORY": "no room"}),
-    "beside a GPU": (2, "cpu,opencl", ["batch_norm", "sequences", "large_matrices"], {}),
+    "beside a GPU": (2, "cpu,opencl", ["batch_norm", "table_in_groups", "large_matrices"], {}),
 }
 
 

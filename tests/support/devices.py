@@ -18,6 +18,19 @@ def device_names(*usual):
     return [pytest.param(n, marks=pytest.mark.slow) if n.startswith(("opencl", "cuda")) else n for n in names]
 
 
+def on_each_device(names, variants, lighter):
+    """Return parameters that pair each device with each variant.
+
+    `lighter` has other variants for the devices on which all would take too long. A device that
+    ADAMAS_TEST_DEVICES names gets them all.
+    """
+    return [
+        pytest.param(name, variant, id=f"{name}-{variant}")
+        for name in (CHOSEN.split(",") if CHOSEN else names)
+        for variant in (variants if CHOSEN else lighter.get(name, variants))
+    ]
+
+
 def chosen_device(request):
     """Return the name in a fixture's parameter, once the device is known to be there."""
     if request.param == "opencl":

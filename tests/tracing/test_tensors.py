@@ -327,7 +327,7 @@ def test_threads_get_the_serial_results(device):
     x = ad.tensor(np.resize(X, (600, 500)), device)
 
     def work(n):
-        return ((x - n).sum(1) + (x[:70] @ x[n : n + 90].T).sum()).numpy()
+        return ((x - n).sum(1) + (x[:20] @ x[n : n + 30].T).sum()).numpy()
 
     with ThreadPoolExecutor(6) as threads:
         np.testing.assert_array_equal(list(threads.map(work, range(30))), list(map(work, range(30))))

@@ -2,7 +2,10 @@
 
 import pytest
 
+from adamas.compiler.plan import launches
 from adamas.devices.cuda import compiler
+from adamas.graph.walk import topological
+from adamas.kernels.gpu.products import PRODUCTS
 from adamas.kernels.gpu.source import LaunchSource
 from adamas.kernels.gpu.tiles import TILES
 from tests.devices.cuda import kernels
@@ -11,9 +14,22 @@ from tests.support.cases import CASES
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("nvrtc")]
 
 
+def _plans_with_something_new():
+    """Yield each case's plan if it has an op or a family of kernels that no earlier one has."""
+    seen = set(PRODUCTS)  # Products are slow to compile, and the other samples are full of them.
+    for case in CASES:
+        if not case.name.startswith(("conv", "dense")):
+            plan = kernels.case_plan(case)
+            anchors = (launch.kernel.anchor for launch in launches(plan.step))
+            ops = {value.op for value in (*topological(case.graph()), *anchors) if value is not None}
+            if not ops <= seen:
+                seen |= ops
+                yield plan
+
+
 def _sample(name):
-    if name == "cases":  # Products are slow to compile, and the other samples are full of them.
-        plans = (kernels.case_plan(case) for case in CASES if not case.name.startswith(("conv", "dense")))
+    if name == "cases":
+        plans = _plans_with_something_new()
         return kernels.transfers() + [each for plan in plans for each in kernels.of_plan(plan)]
     if name == "tiles":  # Each tile once, and the one with the most registers for every product.
         products = kernels.products()

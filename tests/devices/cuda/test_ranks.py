@@ -11,6 +11,8 @@ import adamas as ad
 from adamas.compiler import exchanges
 from tests.devices.cuda import scenes
 from tests.devices.cuda.standin import control as gpu
+from tests.distributed.sparing import spare_the_cores
+spare_the_cores()
 exchanges._BUCKET_BYTES = 100  # So that several are under way at once.
 
 def trained(device, **options):
