@@ -76,7 +76,7 @@ def chain(shapes, *makers, **options):
 def each_alone(shapes, *makers, **options):
     """Return a table with a case for each maker, named after it."""
     return {
-        re.sub("<function .*?>", "function", f"{maker} on {shapes}"): chain(shapes, maker, **options)
+        re.sub(r"<function \S+ at \w+>", "function", f"{maker} on {shapes}"): chain(shapes, maker, **options)
         for maker in makers
     }
 
