@@ -163,7 +163,7 @@ def test_padding_and_open_lengths_change_nothing():
 
 
 @pytest.mark.slow
-def test_a_checkpoint_that_spells_a_product_as_a_sum_resumes_to_the_same_bits(tmp_path):
+def test_a_checkpoint_that_spells_a_product_as_a_sum_resumes_to_the_same_bits(tmp_path, monkeypatch):
     def trained(epochs, name, product):
         layers = [ad.Input((5, 6)), ad.Dense(6), ad.Lambda(lambda x: product(x, x.transpose(0, 2, 1)))]
         model = ad.Sequential(layers, seed=0)
@@ -180,6 +180,8 @@ def test_a_checkpoint_that_spells_a_product_as_a_sum_resumes_to_the_same_bits(tm
     def as_released(a, b):
         return ops.sum(a[..., None] * b[..., None, :, :], -2)
 
-    trained(1, "resumed.safetensors", as_released)
+    with monkeypatch.context() as patch:  # Only a run that an earlier release began may change its graph.
+        patch.setattr("adamas.training.checkpoints.resuming.VERSION", 3)
+        trained(1, "resumed.safetensors", as_released)
     resumed = trained(2, "resumed.safetensors", ops.matmul)
     np.testing.assert_array_equal(resumed, trained(2, "whole.safetensors", as_released))
