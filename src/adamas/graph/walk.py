@@ -8,14 +8,14 @@ from adamas.graph.value import Value
 def topological(outputs: Iterable[Value], stop: Callable[[Value], bool] = lambda _: False) -> list[Value]:
     """Return every value that `outputs` depend on, inputs first, without looking past a `stop`."""
     order: list[Value] = []
-    seen: set[Value] = set()
+    seen: set[bytes] = set()  # Digests, since in a user's function `==` of two values compares elements.
     stack = [(value, False) for value in reversed(list(outputs))]
     while stack:
         value, inputs_done = stack.pop()
         if inputs_done:
             order.append(value)
-        elif value not in seen:
-            seen.add(value)
+        elif value.digest not in seen:
+            seen.add(value.digest)
             stack.append((value, True))
             if not stop(value):
                 stack.extend((source, False) for source in reversed(value.inputs))
