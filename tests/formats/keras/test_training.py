@@ -84,7 +84,7 @@ def test_an_activity_penalty_is_summed_over_the_batch_where_keras_did_that(keras
     assert [model.evaluate([[1], [3]], loss="none")["loss"] for model in models] == [2, 4]
 
 
-def test_a_run_from_before_files_kept_their_regularizers_resumes_without_them(keras, tmp_path):
+def test_a_run_from_before_files_kept_their_regularizers_resumes_without_them(keras, tmp_path, monkeypatch):
     def fit(name, epochs, **options):
         model = ad.load(tmp_path / f"{name}.keras")
         return model.fit(Y[0], Y[1], epochs=epochs, loss="mse", verbose=False, **options)["loss"]
@@ -93,5 +93,7 @@ def test_a_run_from_before_files_kept_their_regularizers_resumes_without_them(ke
     for name, options in {"plain": {}, "kept": kept}.items():
         dense = keras.layers.Dense(1, kernel_initializer="ones", name="dense", **options)
         keras.Sequential([keras.Input((2,), name="x"), dense]).save(tmp_path / f"{name}.keras")
-    fit("plain", 1, checkpoint=tmp_path / "run")
+    with monkeypatch.context() as patch:  # Only a run that an earlier release began may change its graph.
+        patch.setattr("adamas.training.checkpoints.resuming.VERSION", 3)
+        fit("plain", 1, checkpoint=tmp_path / "run")
     assert fit("kept", 3, checkpoint=tmp_path / "run", resume=True) == fit("plain", 3) != fit("kept", 3)
