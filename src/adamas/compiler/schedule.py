@@ -70,8 +70,12 @@ class _Dependencies:
         return [self._producer_of[v] for v in map(storage_of, values) if v in self._producer_of]
 
     def place_in_stage(self, group: Group) -> int:
-        """Return a key that puts a sum over rows just after its operands, while they are in cache."""
-        if group.placement is not Placement.BLOCK_SUM:
+        """Return a key that puts a sum over rows just after its operands, while they are in cache.
+
+        The gradient of a convolution's kernel stays after that of its input, where it is faster.
+        """
+        window = group.first.attrs.get("window")
+        if group.placement is not Placement.BLOCK_SUM or (window is not None and window.taps > 1):
             return group.number
         return max((producer.number for producer in self.producers[group]), default=group.number)
 
