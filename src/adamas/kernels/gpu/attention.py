@@ -20,8 +20,8 @@ from adamas.graph import counter
 from adamas.graph.attention.nodes import Attention, scores_shape
 from adamas.graph.value import Value
 from adamas.kernels.functions import FUNCTIONS, exp, maximum
-from adamas.kernels.gpu.attention_tiles import Block, ScoreTile, Tiles, geometry_for, lane
-from adamas.kernels.gpu.frame import GpuFrame
+from adamas.kernels.gpu.attention_tiles import Block, ScoreTile, Tiles, geometry_for
+from adamas.kernels.gpu.frame import GpuFrame, lane_of
 from adamas.kernels.index import Index, ceil_div, minimum
 from adamas.kernels.language import Expr, View
 
@@ -261,7 +261,7 @@ def backward(f: GpuFrame) -> None:
             for pairs, vector in zip(visit.pairs, by_score, strict=True):
                 for n, (query, key) in enumerate(pairs):
                     with f.inside((query, p.queries), (key, p.keys)):
-                        f.store(p.view(p.results["bias"])[p.row, visit.head, query, key], lane(vector, n))
+                        f.store(p.view(p.results["bias"])[p.row, visit.head, query, key], lane_of(vector, n))
         else:
             for total, vector in zip(sums["bias"], by_score, strict=True):
                 total.set(total.get() + vector)

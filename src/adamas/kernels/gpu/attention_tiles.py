@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
 
-from adamas.kernels.gpu.frame import VECTOR, GpuFrame, lanes_for
+from adamas.kernels.gpu.frame import VECTOR, GpuFrame, lane_of, lanes_for
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.index import Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, Variable, View
@@ -106,9 +106,9 @@ class Tiles:
                     for which, positions in enumerate((self.own, self.others))
                 )
                 for n in range(VECTOR):
-                    factors = f.vector([lane(x, n) for x in right])
+                    factors = f.vector([lane_of(x, n) for x in right])
                     for total, x in zip(sums, left, strict=True):
-                        total.set(f.fma(lane(x, n), factors, total.get()))
+                        total.set(f.fma(lane_of(x, n), factors, total.get()))
         return [total.get() for total in sums]
 
     def columns_per_thread(self, width: int) -> int:
@@ -122,7 +122,7 @@ class Tiles:
         f.do("barrier")
         for own, vector in zip(self.own, tile, strict=True):
             for n, position in enumerate(self.others):
-                f.store(self._tile[own, position], lane(vector, n))
+                f.store(self._tile[own, position], lane_of(vector, n))
         for number in f.range(self.geometry.size // height):
             for position, column, x in self._read(other, number * height, height, first_column, width):
                 f.store(staged[position, column], x)
@@ -132,7 +132,7 @@ class Tiles:
                 for n in range(VECTOR):
                     factors = f.load(staged[step * VECTOR + n, self.across * lanes], lanes)
                     for total, x in zip(sums, left, strict=True):
-                        total.set(f.fma(lane(x, n), factors, total.get()))
+                        total.set(f.fma(lane_of(x, n), factors, total.get()))
             f.do("barrier")
 
     def reduced(self, tile: ScoreTile, combine: Callable[[Expr, Expr], Expr]) -> list[Expr]:
@@ -153,7 +153,7 @@ class Tiles:
             for n in range(vector.lanes):
                 position, column = result.start + own, first_column + self.across * vector.lanes + n
                 with self.f.inside((position, result.length), (column, result.width)):
-                    self.f.store(result.at(position, column), lane(vector, n))
+                    self.f.store(result.at(position, column), lane_of(vector, n))
 
     def _read(
         self, block: Block, top: Index, height: int, left: Index, width: int
@@ -170,7 +170,3 @@ class Tiles:
                 if vector.high > last:
                     x = f.select(f.number(vector, "int32") <= last, x, 0)
                 yield down, across * lanes, x
-
-
-def lane(vector: Expr, number: int) -> Expr:
-    return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [number])

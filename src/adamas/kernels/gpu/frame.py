@@ -9,7 +9,7 @@ from adamas.kernels.frame import BaseFrame, Pixel
 from adamas.kernels.fused import Fused
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.index import Index, ceil_div
-from adamas.kernels.language import Builder
+from adamas.kernels.language import Builder, Expr
 
 VECTOR = 4
 _USUAL_THREADS = 256
@@ -69,3 +69,7 @@ class GpuFrame(Grid, BaseFrame):
 def lanes_for(run: int) -> int:
     """Return the lanes of each thread, which uses vectors where a `run` of elements is made of whole ones."""
     return 1 if run % VECTOR else VECTOR
+
+
+def lane_of(vector: Expr, lane: int) -> Expr:
+    return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [lane])

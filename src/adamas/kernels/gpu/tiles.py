@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from adamas.kernels import stacks
-from adamas.kernels.gpu.frame import VECTOR, GpuFrame, Grid, lanes_for
+from adamas.kernels.gpu.frame import VECTOR, GpuFrame, Grid, lane_of, lanes_for
 from adamas.kernels.gpu.limits import Limits
 from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
@@ -126,13 +126,9 @@ class _OperandLoader:
                 (outer, step), value = self._position(number), register.get()
                 if self.operand.along_depth:
                     for lane in range(self.lanes):
-                        f.store(self.local[step + lane, outer], _lane(value, lane))
+                        f.store(self.local[step + lane, outer], lane_of(value, lane))
                 else:
                     f.store(self.local[step, outer], value)
-
-
-def _lane(vector: Expr, lane: int) -> Expr:
-    return vector if vector.lanes == 1 else vector.builder.shuffle(vector, vector, [lane])
 
 
 def _vector_starts(place: Index, size: int, per_thread: int) -> list[Index]:
@@ -197,7 +193,7 @@ def products(
             factors = [f.load(loaders[0].local[step, row], VECTOR) for row in row_starts]
             vectors = [f.load(loaders[1].local[step, column], VECTOR) for column in column_starts]
             for number_in_thread, row_sums in enumerate(sums):
-                factor = _lane(factors[number_in_thread // VECTOR], number_in_thread % VECTOR)
+                factor = lane_of(factors[number_in_thread // VECTOR], number_in_thread % VECTOR)
                 for total, vector in zip(row_sums, vectors, strict=True):
                     total.set(f.fma(factor, vector, total.get()))
         f.do("barrier")
@@ -208,4 +204,4 @@ def products(
             for lane in range(0, VECTOR, lanes):
                 column = right[1] + column_start + lane
                 with f.inside((row, left[0].extent), (column, right[0].extent)):
-                    yield row, column, total.get() if lanes == VECTOR else _lane(total.get(), lane)
+                    yield row, column, total.get() if lanes == VECTOR else lane_of(total.get(), lane)
