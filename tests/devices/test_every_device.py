@@ -9,11 +9,12 @@ import pytest
 import adamas as ad
 from adamas.devices import choice
 from adamas.devices.gpu.device import GpuDevice
-from adamas.graph import ops, windows
+from adamas.graph import ops
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, as_float, parameter
-from adamas.graph.windows import Window
 from examples.interpreter_device import adamas_interpreter
 from tests.devices.case_groups import groups_of
 from tests.support import networks, own_steps

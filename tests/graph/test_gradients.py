@@ -5,12 +5,13 @@ import pytest
 
 from adamas.compiler.row_inference import RULES
 from adamas.formats.native.node_json import OPS
-from adamas.graph import composites, draws, ops, windows
+from adamas.graph import composites, draws, ops
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, parameter
 from adamas.graph.walk import topological
-from adamas.graph.windows import Window
 from tests.support.cases import CASES, RANDOM_CASES, penalized
 
 SMALL_CASES = [case for case in CASES if case.is_small]

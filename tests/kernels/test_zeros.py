@@ -8,10 +8,10 @@ import pytest
 
 import adamas as ad
 from adamas.compiler.plan import launches
-from adamas.graph import windows
 from adamas.graph.interpreter import interpret
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS
-from adamas.graph.windows import Window
 from tests.support.cases import Case, dense
 from tests.support.guarded import assert_close, build, guarded_device, run
 

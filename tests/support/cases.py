@@ -4,26 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adamas.graph import (
-    batch_norm,
-    composites,
-    draws,
-    gelu,
-    indexing,
-    ops,
-    primitives,
-    recurrent,
-    views,
-    windows,
-)
+from adamas.graph import batch_norm, composites, draws, gelu, indexing, ops, primitives, views
 from adamas.graph.gradients import gradients
-from adamas.graph.recurrent import GATES, Recurrence
+from adamas.graph.recurrence import cells
+from adamas.graph.recurrence.cells import GATES, Recurrence
 from adamas.graph.rows import with_row_count
+from adamas.graph.spatial import windows
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, Value, constant, matmul, parameter
 from adamas.graph.walk import substitute, topological
-from adamas.graph.windows import Window
 from tests.support.attention_cases import Scene, weights_and_noise
 
 
@@ -169,7 +160,7 @@ def recurrence(how, length, features, units, *, masked=False, started=False, dro
         if dropped:
             given["kept"] = composites.kept(composites.uniform(x, (units,), 1), 0.3)
         inputs = (x, kernel * features**-0.5, recurrent_kernel * units**-0.5)
-        sequence, *finals = (recurrent.recurrent(how, result, inputs, given) for result in how.results)
+        sequence, *finals = (cells.recurrent(how, result, inputs, given) for result in how.results)
         return sequence + sum(final[:, None] for final in finals)
 
     shapes = ((ROWS, length, features), (features, width), (units, width), how.bias_shape(units))

@@ -9,7 +9,7 @@ import safetensors.numpy
 from adamas import AdamasError
 from adamas.formats.native import model_file
 from adamas.formats.native.node_json import OPS, read_node
-from adamas.graph.recurrent import GATES, OPTIONAL
+from adamas.graph.recurrence.cells import GATES, OPTIONAL
 from adamas.graph.value import ELEMENTWISE, UNKNOWN
 from adamas.nn.network import Role, input_value, weight_value
 

@@ -2,11 +2,13 @@
 
 import numpy as np
 
-from adamas.graph import composites, ops, recurrent, views, windows
+from adamas.graph import composites, ops, views
 from adamas.graph.gradients import gradients
+from adamas.graph.recurrence import cells
 from adamas.graph.rows import with_row_count
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, name_of, parameter
-from adamas.graph.windows import Window
 
 WIDTH = 12
 """Every value is (some rows, WIDTH). One of the row counts equals it."""
@@ -34,7 +36,7 @@ def pooled_convolution(x):
 
 def lstm(x):
     inputs = (x.reshape(-1, 3, 4), GATES[0], GATES[1])
-    return recurrent.recurrent(recurrent.Recurrence("lstm"), "sequence", inputs, {}).reshape(-1, WIDTH)
+    return cells.recurrent(cells.Recurrence("lstm"), "sequence", inputs, {}).reshape(-1, WIDTH)
 
 
 def embedding(x):

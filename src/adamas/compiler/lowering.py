@@ -16,7 +16,7 @@ from adamas.graph import ops, views
 from adamas.graph.attention.gradients import in_plain_ops
 from adamas.graph.gradients import pull_back
 from adamas.graph.primitives import outer_sum, reshape
-from adamas.graph.scans import Body, invariants
+from adamas.graph.recurrence.scans import Body, invariants
 from adamas.graph.value import Value, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 

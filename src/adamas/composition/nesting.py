@@ -11,7 +11,7 @@ from adamas.errors import AdamasError
 from adamas.formats.lengths import with_shapes
 from adamas.graph import batch_norm, composites, draws, ops
 from adamas.graph.composites import expand
-from adamas.graph.recurrent import GATES
+from adamas.graph.recurrence.cells import GATES
 from adamas.graph.rows import with_row_count
 from adamas.graph.value import IN_USER_CODE, UNKNOWN, Value, as_float, describe
 from adamas.graph.walk import topological

@@ -11,11 +11,12 @@ from adamas.devices.base import Array, Device
 from adamas.devices.cpu.device import CpuDevice
 from adamas.devices.gpu.device import GpuDevice
 from adamas.errors import AdamasError
-from adamas.graph import composites, ops, primitives, windows
+from adamas.graph import composites, ops, primitives
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ANY, ROWS, as_float, parameter
-from adamas.graph.windows import Window
 
 _BATCH, _ROWS = 8, 13
 _TOLERANCE = 1e-4

@@ -1,9 +1,13 @@
 """The graph of ops, in which every network, gradient and update is written.
 
-`value` defines a node, and `walk` visits and rewrites graphs. `ops` has the public ops; `views`, `windows`,
-`products` and `primitives` have the rest. A network also keeps a few `composites` whole (with `batch_norm`,
-`draws` and `recurrent`), which expand to those ops and to `scans`. `gradients` (with `scan_gradients` and
-`sparse`) differentiates a graph, `rows` fixes its row count, and `interpreter` defines what each op means.
+- `value` defines a node, `dtypes` its types, and `walk` visits and rewrites graphs. `interpreter` defines
+  what each op means.
+- `ops` has the public ops. `views`, `products`, `indexing` and `primitives` have the rest, and
+  `open_lengths` has those that take a length from another value.
+- A network keeps a few `composites` whole, such as `batch_norm` and the `draws`, until they expand.
+- `attention`, `recurrence` and `spatial` each hold one family of ops.
+- `gradients` (with `sparse`) differentiates a graph, `rows` fixes its row count, and `casts` keeps its
+  integers exact.
 
 CONTRIBUTING.md lists the tables in which a new op needs an entry.
 

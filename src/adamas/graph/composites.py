@@ -5,24 +5,14 @@ from collections.abc import Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
-from adamas.graph import (
-    batch_norm,
-    counter,
-    draws,
-    gelu,
-    ops,
-    primitives,
-    products,
-    recurrent,
-    views,
-    windows,
-)
+from adamas.graph import batch_norm, counter, draws, gelu, ops, primitives, products, views
 from adamas.graph.attention import spelled_out
 from adamas.graph.attention.nodes import Attention
 from adamas.graph.casts import through_floats
 from adamas.graph.dtypes import INTEGERS
+from adamas.graph.recurrence import cells
 from adamas.graph.rows import mixes_rows
-from adamas.graph.spatial import resize, transposed, volumes
+from adamas.graph.spatial import resize, transposed, volumes, windows
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
 
@@ -160,8 +150,8 @@ def _in_inference(value: Value) -> Value:
             return views.take(value.inputs[0], value.inputs[1], 0)
         case "batch_norm":
             return batch_norm.with_running_statistics(value)
-        case op if op in recurrent.GATES:
-            return recurrent.as_scan(value)
+        case op if op in cells.GATES:
+            return cells.as_scan(value)
         case "batched_matmul":
             return products.expanded(value)
         case "resize":

@@ -18,11 +18,11 @@ from adamas.errors import AdamasError
 from adamas.graph import gelu, indexing, ops, primitives, products, views
 from adamas.graph.attention import gradients as attention
 from adamas.graph.attention.nodes import FUSED
-from adamas.graph.scan_gradients import scan_gradients
+from adamas.graph.recurrence.gradients import scan_gradients
 from adamas.graph.spatial.bands import resample
+from adamas.graph.spatial.windows import max_pool_choice
 from adamas.graph.value import ELEMENTWISE, Shape, Value, constant, matmul
 from adamas.graph.walk import topological
-from adamas.graph.windows import max_pool_choice
 
 _ZERO_GRADIENT = frozenset({"stop_gradient", "floor", "floor_divide"})
 _PLACE_OF_INDICES = {"take": 1, "scatter": 1, "scatter_add": 0}

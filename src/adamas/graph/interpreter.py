@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from adamas.graph import counter, gelu, indexing
 from adamas.graph.attention import nodes as attention_nodes, reference as attention_reference
 from adamas.graph.dtypes import converted
-from adamas.graph.scans import Body
+from adamas.graph.recurrence.scans import Body
 from adamas.graph.spatial import bands
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, Shape, Value
 from adamas.graph.walk import topological
-from adamas.graph.windows import Window
 
 Array = NDArray[Any]
 

@@ -6,7 +6,7 @@ Vectors lie along the channels of the result. There is too little depth in a gro
 import math
 from collections.abc import Callable, Iterator
 
-from adamas.graph.windows import Window
+from adamas.graph.spatial.windows import Window
 from adamas.kernels.frame import BaseFrame
 from adamas.kernels.index import Index
 from adamas.kernels.language import Expr, Place

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape
-from adamas.graph.windows import Window
 from adamas.kernels.frame import BaseFrame, flat
 from adamas.kernels.functions import maximum
 from adamas.kernels.index import Index, ceil_div, minimum

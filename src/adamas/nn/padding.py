@@ -11,7 +11,7 @@ from typing import NoReturn
 from adamas.errors import AdamasError
 from adamas.graph import indexing, ops, primitives, views
 from adamas.graph.dtypes import INTEGERS, limits, nearest
-from adamas.graph.recurrent import Recurrence, recurrent
+from adamas.graph.recurrence.cells import Recurrence, recurrent
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_float, as_number, constant
 from adamas.graph.walk import topological
 from adamas.nn.node_cache import NodeCache

@@ -25,7 +25,7 @@ from adamas.formats.buckets.windows import slide, spread
 from adamas.formats.lengths import rebuild_node
 from adamas.graph import draws, dtypes
 from adamas.graph.attention import nodes
-from adamas.graph.recurrent import GATES, recurrent
+from adamas.graph.recurrence.cells import GATES, recurrent
 from adamas.graph.value import ELEMENTWISE, UNKNOWN, Value, broadcast_shape
 
 _LINEAR = frozenset(

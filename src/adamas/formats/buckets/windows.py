@@ -15,9 +15,10 @@ from adamas.formats.buckets.padded import (
     whole_quotient,
 )
 from adamas.formats.lengths import rebuild_node
-from adamas.graph import ops, primitives, windows
+from adamas.graph import ops, primitives
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value, as_float
-from adamas.graph.windows import Window
 from adamas.nn.padding import broadcastable
 
 

@@ -19,7 +19,7 @@ from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import exported_pipeline
 from adamas.formats.pipeline.operations import ExportedPipeline
 from adamas.graph.casts import NO_ANSWER, declared_types
-from adamas.graph.recurrent import GATES
+from adamas.graph.recurrence.cells import GATES
 from adamas.graph.value import UNKNOWN, Value, describe
 from adamas.graph.walk import topological
 from adamas.kernels.plain.frame import PlainTarget

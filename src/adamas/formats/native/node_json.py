@@ -14,16 +14,18 @@ import numpy as np
 
 from adamas.arguments import one_of
 from adamas.errors import AdamasError
-from adamas.graph import composites, draws, indexing, open_lengths, ops, primitives, views, windows
+from adamas.graph import composites, draws, indexing, open_lengths, ops, primitives, views
 from adamas.graph.attention import nodes as attention
 from adamas.graph.batch_norm import batch_norm
 from adamas.graph.casts import is_implicit_cast
 from adamas.graph.dtypes import DTYPES, INTEGERS
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.products import batched_matmul
-from adamas.graph.recurrent import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.recurrence.cells import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.spatial import windows
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import (
     MAX_RANK,
     MAX_SIZE,
@@ -38,7 +40,6 @@ from adamas.graph.value import (
     elementwise,
     matmul,
 )
-from adamas.graph.windows import Window
 from adamas.untrusted import field, list_of, optional
 
 Node = dict[str, Any]

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Callable
 
-from adamas.graph import ops, views, windows
+from adamas.graph import ops, views
 from adamas.graph.gradients import gradients
 from adamas.graph.primitives import reshape
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value, matmul, parameter
 from adamas.graph.walk import rewrite, substitute
-from adamas.graph.windows import Window
 
 
 def expanded(value: Value, expand: Callable[[Value], Value]) -> Value:

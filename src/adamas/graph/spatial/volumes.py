@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from adamas.graph import ops, views, windows
+from adamas.graph import ops, views
 from adamas.graph.primitives import reshape
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value
-from adamas.graph.windows import Window
 
 
 def _along(window: Window, *axes: int | None) -> Window:

@@ -9,8 +9,8 @@ from adamas.compiler.target import LoopCost, Placement, Target
 from adamas.graph import primitives
 from adamas.graph.attention.nodes import FUSED
 from adamas.graph.primitives import reshape
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import ROWS, Shape, Value
-from adamas.graph.windows import Window
 from adamas.kernels.cpu import dense
 from adamas.kernels.cpu.attention import lowering as attention
 from adamas.kernels.cpu.chip import Chip

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape
-from adamas.graph.windows import Window
 from adamas.kernels import stacks
 from adamas.kernels.gpu.frame import GpuFrame
 from adamas.kernels.gpu.tiles import Bounds, Operand

@@ -6,10 +6,11 @@ the taps, so the phases become channels of a convolution with a smaller window, 
 
 from collections.abc import Callable
 
-from adamas.graph import views, windows
+from adamas.graph import views
 from adamas.graph.primitives import reshape
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value
-from adamas.graph.windows import Window
 from adamas.kernels.index import ceil_div
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 from adamas.compiler.plan import Kernel
-from adamas.graph.windows import Window
+from adamas.graph.spatial.windows import Window
 from adamas.kernels import grouped, indexing, maps, pooling, resample, sorting, stacks
 from adamas.kernels.functions import REDUCERS, reducer
 from adamas.kernels.index import Index

@@ -11,8 +11,8 @@ from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives, views
 from adamas.graph.open_lengths import positions_along
 from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.spatial.windows import image_size
 from adamas.graph.value import UNKNOWN, Operand, Value, as_float, as_value
-from adamas.graph.windows import image_size
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.resizing import ToSize
 from adamas.nn.layers.sampler import Sampler, length_of

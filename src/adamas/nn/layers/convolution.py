@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from adamas.arguments import whole_number
 from adamas.errors import AdamasError
-from adamas.graph import ops, windows
+from adamas.graph import ops
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape, Value
-from adamas.graph.windows import Window
 from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike

@@ -8,9 +8,10 @@ from dataclasses import field
 from typing import ClassVar
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, windows
+from adamas.graph import ops
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value
-from adamas.graph.windows import Window
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_rank, padded_window, padding_mode, slide_in_time, window_lengths
 from adamas.nn.scope import Scope

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from adamas.arguments import number, one_of, strict, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops, views
-from adamas.graph.recurrent import GATES, Recurrence, recurrent
+from adamas.graph.recurrence.cells import GATES, Recurrence, recurrent
 from adamas.graph.value import Shape, Value, constant
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer

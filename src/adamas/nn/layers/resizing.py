@@ -9,8 +9,8 @@ from adamas.arguments import number, one_of, whole_number
 from adamas.errors import AdamasError
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.spatial.windows import image_size
 from adamas.graph.value import Value
-from adamas.graph.windows import image_size
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.windows import check_sequence, per_axis, repeated
 from adamas.nn.scope import Scope

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY
 
 from adamas.arguments import whole_number
-from adamas.graph import ops, windows
+from adamas.graph import ops
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value
-from adamas.graph.windows import Window
 from adamas.nn.activations import ActivationLike
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike

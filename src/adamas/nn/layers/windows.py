@@ -8,8 +8,8 @@ from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
+from adamas.graph.spatial.windows import Window, image_size
 from adamas.graph.value import UNKNOWN, Shape, Value, as_float, describe
-from adamas.graph.windows import Window, image_size
 from adamas.nn.padding import align_to_stride, check_not_concatenated, first_real
 from adamas.nn.scope import Scope
 

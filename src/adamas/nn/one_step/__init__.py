@@ -15,9 +15,10 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from adamas.errors import AdamasError
-from adamas.graph import draws, ops, primitives, views, windows
+from adamas.graph import draws, ops, primitives, views
 from adamas.graph.composites import expand
-from adamas.graph.recurrent import GATES, recurrent
+from adamas.graph.recurrence.cells import GATES, recurrent
+from adamas.graph.spatial import windows
 from adamas.graph.value import ELEMENTWISE, ROWS, UNKNOWN, Shape, Value, cast, constant, describe
 from adamas.graph.walk import dependents, rewrite, topological
 from adamas.nn.network import Network, Port, input_value

@@ -11,8 +11,8 @@ import numpy as np
 
 from adamas.devices.cuda.vendor import native
 from adamas.graph.interpreter import interpret
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value, parameter
-from adamas.graph.windows import Window
 from tests.devices.cuda.standin import control
 
 FLAWS = {

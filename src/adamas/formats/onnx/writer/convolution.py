@@ -7,8 +7,8 @@ from typing import Any
 
 from adamas.formats.onnx.writer.builder import GraphBuilder
 from adamas.formats.onnx.writer.converter import ChannelsFirst, Converted, GraphConverter, Rule
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import UNKNOWN, Value
-from adamas.graph.windows import Window
 
 _MAY_VANISH = frozenset({"Pad", "Transpose", "Reshape", "Add", "Sub", "Mul", "Div"})
 """Ops that a runtime may optimize away."""

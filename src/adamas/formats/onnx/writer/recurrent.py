@@ -12,8 +12,8 @@ from adamas.formats.onnx.writer.arithmetic import inference_value
 from adamas.formats.onnx.writer.builder import FLOAT, INT32, INT64, Array, GraphBuilder, Operand, TensorInfo
 from adamas.formats.onnx.writer.converter import Converted, GraphConverter, Rule
 from adamas.formats.onnx.writer.reshaping import gather_rows
-from adamas.graph.recurrent import GATES, Recurrence, as_scan
-from adamas.graph.scans import Body
+from adamas.graph.recurrence.cells import GATES, Recurrence, as_scan
+from adamas.graph.recurrence.scans import Body
 from adamas.graph.value import Value, constant
 
 _OP_TYPES = {"simple_rnn": "RNN", "gru": "GRU", "lstm": "LSTM"}

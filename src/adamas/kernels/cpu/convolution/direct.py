@@ -7,8 +7,8 @@ pixels; lines are numbered on across the images of a block, and handled a *band*
 A small dense layer is the same product on images of one column, so it runs here too.
 """
 
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape
-from adamas.graph.windows import Window
 from adamas.kernels.cpu.convolution.images import clear, finish_images, padded_copy
 from adamas.kernels.cpu.elementwise import vector_width
 from adamas.kernels.cpu.frame import CpuFrame

@@ -1,7 +1,7 @@
 """Moving a block of images into and out of padded scratch memory."""
 
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape
-from adamas.graph.windows import Window
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.frame import flat
 from adamas.kernels.index import Count, Index

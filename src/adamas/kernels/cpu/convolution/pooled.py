@@ -12,8 +12,8 @@ import math
 from dataclasses import dataclass
 
 from adamas.graph import ops, views
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape, Value
-from adamas.graph.windows import Window
 from adamas.kernels.cpu import sparse
 from adamas.kernels.cpu.chip import Chip
 from adamas.kernels.cpu.convolution.images import clear, finish_images

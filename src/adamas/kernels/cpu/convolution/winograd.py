@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Shape
-from adamas.graph.windows import Window
 from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.convolution import winograd_transforms as transforms
 from adamas.kernels.cpu.convolution.images import clear, finish_images, finish_lines

@@ -11,9 +11,10 @@ from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.element_types import ANY_DTYPE, FLOATS
 from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Dynamic, Tensor, require_constant
-from adamas.graph import ops, views, windows
+from adamas.graph import ops, views
+from adamas.graph.spatial import windows
+from adamas.graph.spatial.windows import Window
 from adamas.graph.value import UNKNOWN, Shape, Value, as_float
-from adamas.graph.windows import Window
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 Integers = Sequence[int]

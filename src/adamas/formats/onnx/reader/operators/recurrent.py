@@ -13,7 +13,7 @@ from adamas.formats.onnx.reader.protobuf import printable
 from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import ops
-from adamas.graph.recurrent import Recurrence, recurrent
+from adamas.graph.recurrence.cells import Recurrence, recurrent
 from adamas.graph.value import Value
 
 # For each of Adamas's gates, its position among ONNX's.

@@ -1,6 +1,6 @@
 """The ops that slide a window over channels-last images or volumes: convolution and pooling.
 
-Only the ops on images are primitives. `spatial/` expands those on volumes, and transposed convolutions.
+Only the ops on images are primitives. `volumes` and `transposed` expand the others into them.
 """
 
 import math

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from adamas.errors import AdamasError
-from adamas.graph import ops, primitives, scans
+from adamas.graph import ops, primitives
+from adamas.graph.recurrence import scans
 from adamas.graph.value import ROWS, Shape, Value, constant, describe
 
 GATES = {"simple_rnn": 1, "gru": 3, "lstm": 4}

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence, Set
 
-from adamas.graph import primitives, scans
+from adamas.graph import primitives
+from adamas.graph.recurrence import scans
+from adamas.graph.recurrence.scans import Body, history
 from adamas.graph.rows import with_row_count
-from adamas.graph.scans import Body, history
 from adamas.graph.value import ROWS, Value, constant, parameter
 from adamas.graph.walk import substitute, topological
 
