@@ -24,28 +24,6 @@ from .nn.layers.attention import (
     GroupQueryAttention as GroupQueryAttention,
     MultiHeadAttention as MultiHeadAttention,
 )
-from .nn.layers.augmentation import (
-    RandomBrightness as RandomBrightness,
-    RandomContrast as RandomContrast,
-    RandomCrop as RandomCrop,
-    RandomFlip as RandomFlip,
-    RandomRotation as RandomRotation,
-    RandomTranslation as RandomTranslation,
-    RandomZoom as RandomZoom,
-)
-from .nn.layers.borders import (
-    Cropping1D as Cropping1D,
-    Cropping2D as Cropping2D,
-    Cropping3D as Cropping3D,
-    ZeroPadding1D as ZeroPadding1D,
-    ZeroPadding2D as ZeroPadding2D,
-    ZeroPadding3D as ZeroPadding3D,
-)
-from .nn.layers.convolution import (
-    Conv1D as Conv1D,
-    Conv2D as Conv2D,
-    Conv3D as Conv3D,
-)
 from .nn.layers.core import (
     ActivityRegularization as ActivityRegularization,
     Dense as Dense,
@@ -79,7 +57,48 @@ from .nn.layers.normalization import (
     RMSNormalization as RMSNormalization,
     UnitNormalization as UnitNormalization,
 )
-from .nn.layers.pooling import (
+from .nn.layers.recurrent import (
+    GRU as GRU,
+    LSTM as LSTM,
+    Bidirectional as Bidirectional,
+    SimpleRNN as SimpleRNN,
+)
+from .nn.layers.reshaping import (
+    Flatten as Flatten,
+    Permute as Permute,
+    RepeatVector as RepeatVector,
+    Reshape as Reshape,
+)
+from .nn.layers.scaling import Normalization as Normalization, Rescaling as Rescaling
+from .nn.layers.sequences import (
+    Embedding as Embedding,
+    Masking as Masking,
+    PositionEmbedding as PositionEmbedding,
+)
+from .nn.layers.simple_attention import AdditiveAttention as AdditiveAttention, Attention as Attention
+from .nn.layers.spatial.augmentation import (
+    RandomBrightness as RandomBrightness,
+    RandomContrast as RandomContrast,
+    RandomCrop as RandomCrop,
+    RandomFlip as RandomFlip,
+    RandomRotation as RandomRotation,
+    RandomTranslation as RandomTranslation,
+    RandomZoom as RandomZoom,
+)
+from .nn.layers.spatial.borders import (
+    Cropping1D as Cropping1D,
+    Cropping2D as Cropping2D,
+    Cropping3D as Cropping3D,
+    ZeroPadding1D as ZeroPadding1D,
+    ZeroPadding2D as ZeroPadding2D,
+    ZeroPadding3D as ZeroPadding3D,
+)
+from .nn.layers.spatial.convolution import (
+    Conv1D as Conv1D,
+    Conv2D as Conv2D,
+    Conv3D as Conv3D,
+)
+from .nn.layers.spatial.pooling import (
     AveragePooling1D as AveragePooling1D,
     AveragePooling2D as AveragePooling2D,
     AveragePooling3D as AveragePooling3D,
@@ -94,45 +113,26 @@ from .nn.layers.pooling import (
     MaxPooling2D as MaxPooling2D,
     MaxPooling3D as MaxPooling3D,
 )
-from .nn.layers.recurrent import (
-    GRU as GRU,
-    LSTM as LSTM,
-    Bidirectional as Bidirectional,
-    SimpleRNN as SimpleRNN,
-)
-from .nn.layers.reshaping import (
-    Flatten as Flatten,
-    Permute as Permute,
-    RepeatVector as RepeatVector,
-    Reshape as Reshape,
-)
-from .nn.layers.resizing import (
+from .nn.layers.spatial.resizing import (
     CenterCrop as CenterCrop,
     Resizing as Resizing,
     UpSampling1D as UpSampling1D,
     UpSampling2D as UpSampling2D,
     UpSampling3D as UpSampling3D,
 )
-from .nn.layers.scaling import Normalization as Normalization, Rescaling as Rescaling
-from .nn.layers.separable import (
+from .nn.layers.spatial.separable import (
     DepthwiseConv1D as DepthwiseConv1D,
     DepthwiseConv2D as DepthwiseConv2D,
     SeparableConv1D as SeparableConv1D,
     SeparableConv2D as SeparableConv2D,
 )
-from .nn.layers.sequences import (
-    Embedding as Embedding,
-    Masking as Masking,
-    PositionEmbedding as PositionEmbedding,
-)
-from .nn.layers.simple_attention import AdditiveAttention as AdditiveAttention, Attention as Attention
-from .nn.layers.time_distributed import TimeDistributed as TimeDistributed
-from .nn.layers.transposed import (
+from .nn.layers.spatial.transposed import (
     Conv1DTranspose as Conv1DTranspose,
     Conv2DTranspose as Conv2DTranspose,
     Conv3DTranspose as Conv3DTranspose,
 )
-from .nn.optimizers import (
+from .nn.layers.time_distributed import TimeDistributed as TimeDistributed
+from .nn.optimization.optimizers import (
     SGD as SGD,
     Adadelta as Adadelta,
     Adagrad as Adagrad,
@@ -140,13 +140,13 @@ from .nn.optimizers import (
     AdamW as AdamW,
     RMSprop as RMSprop,
 )
-from .nn.regularizers import L1 as L1, L1L2 as L1L2, L2 as L2
-from .nn.schedules import (
+from .nn.optimization.schedules import (
     CosineDecay as CosineDecay,
     ExponentialDecay as ExponentialDecay,
     InverseTimeDecay as InverseTimeDecay,
     PiecewiseConstantDecay as PiecewiseConstantDecay,
 )
+from .nn.regularizers import L1 as L1, L1L2 as L1L2, L2 as L2
 from .nn.weights import Weight as Weight
 from .tracing.grad import grad as grad
 from .tracing.jit import jit as jit

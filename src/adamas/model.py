@@ -24,8 +24,8 @@ from adamas.inference.predictor import Predictor
 from adamas.nn.assembly import BuiltNetwork, Ports, assemble, stack
 from adamas.nn.keras_hints import with_keras_hints
 from adamas.nn.layer import Layer
-from adamas.nn.losses import LossFunction
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.losses import LossFunction
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.scope import check_name
 from adamas.nn.weights import Weight
 from adamas.training import storage

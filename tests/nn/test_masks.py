@@ -12,8 +12,8 @@ from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import constant, parameter
-from adamas.nn import losses
 from adamas.nn.assembly import assemble
+from adamas.nn.optimization import losses
 from tests.support.guarded import assert_close
 
 WIDTH = 3

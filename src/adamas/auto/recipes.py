@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import adamas as ad
 
 if TYPE_CHECKING:
-    from adamas.nn.optimizers import Optimizer
+    from adamas.nn.optimization.optimizers import Optimizer
     from adamas.training.reports.history import History
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from adamas.data.preprocessing import Preprocessing
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.nn.losses import CUSTOM, NO_LOSS, LossSpec
 from adamas.nn.network import Network
+from adamas.nn.optimization.losses import CUSTOM, NO_LOSS, LossSpec
 from adamas.nn.probabilities import final_activation
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.opening import open_evaluation_data

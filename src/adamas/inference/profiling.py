@@ -8,7 +8,7 @@ from adamas.data.batch_share import BatchShare
 from adamas.devices.base import KernelTime
 from adamas.errors import AdamasError
 from adamas.inference.predictor import prediction_step
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.tracing.step import named_results
 from adamas.training.evaluation import batch_size_for
 from adamas.training.forward import InferenceNoise

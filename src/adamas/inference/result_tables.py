@@ -14,8 +14,8 @@ from adamas.data.tables.table import from_frames
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.inference.predictions import Predict, TablePredictions, predict_shards
-from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
+from adamas.nn.optimization.losses import LossSpec
 from adamas.nn.probabilities import bounds, final_activation
 from adamas.training.inputs.source_kinds import SourceKind, open_store, source_kind
 

@@ -12,6 +12,6 @@ Building a network:
 
 Training one:
 - `weights` has the public `Weight`, and `weight_store` its locks.
-- `losses`, `metrics`, `optimizers` and `schedules` hold what `fit` can be given.
+- `optimization/` has the losses, metrics, optimizers and schedules that `fit` can be given.
 - `probabilities` finds out from a graph whether an output holds probabilities or logits.
 """

@@ -10,8 +10,8 @@ import numpy as np
 
 from adamas.arguments import flag, whole_number
 from adamas.errors import AdamasError
-from adamas.nn import optimizers
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization import optimizers
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.training.callbacks import Callback, guess_direction, prepare_callbacks
 from adamas.training.checkpoints.resuming import Checkpoints
 from adamas.training.evaluation import FIT_BATCH, batch_size_for

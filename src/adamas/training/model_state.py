@@ -16,9 +16,9 @@ from adamas.formats.buckets import FirstLengths
 from adamas.formats.native.model_file import Contents
 from adamas.graph.value import Value
 from adamas.nn.constraints import as_function
-from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.losses import LossSpec
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore, owners_of
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.random_keys import InferenceKeys, Purpose, RandomKeys

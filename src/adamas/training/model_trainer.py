@@ -8,8 +8,8 @@ import numpy as np
 from adamas.arguments import strict
 from adamas.data.batch_share import BatchShare
 from adamas.errors import AdamasError
-from adamas.nn.losses import LossSpec
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.losses import LossSpec
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.weight_store import refuse_while_tracing
 from adamas.tracing.step import RecentItems
 from adamas.tracing.trace import Trace

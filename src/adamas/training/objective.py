@@ -10,9 +10,10 @@ from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.graph.value import ROWS, as_float, parameter
 from adamas.graph.walk import topological
-from adamas.nn import losses, metrics, probabilities
-from adamas.nn.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
+from adamas.nn import probabilities
 from adamas.nn.network import Network, Port
+from adamas.nn.optimization import losses, metrics
+from adamas.nn.optimization.losses import DEFAULT_LOSSES, NO_LOSS, LossSpec
 from adamas.training.inputs.ports import per_port, port_title
 from adamas.training.inputs.spec import InputSpec, target_name, unpacked
 from adamas.training.losses.heads import Head, TargetUnits, make_head

@@ -10,7 +10,7 @@ from adamas.devices.base import Array, Device
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Shape, Value
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.counters import StepCounter

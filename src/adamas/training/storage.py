@@ -20,7 +20,7 @@ from adamas.formats import foreign
 from adamas.formats.buckets import FirstLengths
 from adamas.formats.native import model_file, network_json
 from adamas.nn.assembly import BuiltNetwork
-from adamas.nn.losses import LossSpec
+from adamas.nn.optimization.losses import LossSpec
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import PickledWeight, Weight
 from adamas.training.checkpoints import checkpoint

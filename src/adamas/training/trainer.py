@@ -12,8 +12,8 @@ from adamas.graph import primitives
 from adamas.graph.composites import expand
 from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, constant
-from adamas.nn import optimizers
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization import optimizers
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.user_code import as_scalar, outside_user_code
 from adamas.nn.weight_store import owners_of
 from adamas.nn.weights import ACTIVE_TRACE, Weight

@@ -6,7 +6,7 @@ import pytest
 import adamas as ad
 from adamas.formats import foreign
 from adamas.nn.activations import BY_NAME
-from adamas.nn.losses import LossSpec
+from adamas.nn.optimization.losses import LossSpec
 from tests.formats.keras import zoo
 from tests.support.model_files import interpreted_model, network_of
 

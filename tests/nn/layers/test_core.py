@@ -13,7 +13,7 @@ PUBLIC_CLASSES = [
     name
     for name in ad.__all__
     if getattr(getattr(ad, name), "__module__", "").startswith(
-        ("adamas.nn.layer", "adamas.nn.optimizers", "adamas.nn.schedules")
+        ("adamas.nn.layer", "adamas.nn.optimization.optimizers", "adamas.nn.optimization.schedules")
     )
 ]
 

@@ -11,9 +11,9 @@ from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.formats.keras.compatibility import MALFORMED_ERRORS, CompatibilityReport, Problem, printable
 from adamas.formats.keras.layer_config import is_from_keras
-from adamas.nn import losses, metrics
-from adamas.nn.losses import LossSpec, TargetKind
 from adamas.nn.network import Network, Port
+from adamas.nn.optimization import losses, metrics
+from adamas.nn.optimization.losses import LossSpec, TargetKind
 
 _USUAL: Mapping[str, Sequence[object]] = {
     "reduction": ("auto", "sum_over_batch_size", "mean"),

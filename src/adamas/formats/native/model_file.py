@@ -23,8 +23,8 @@ from adamas.errors import AdamasError, failing_to
 from adamas.files import replacing
 from adamas.formats.native import network_json
 from adamas.formats.native.settings_json import loss_specs_from_json, loss_specs_to_json
-from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network, WeightSpec
+from adamas.nn.optimization.losses import LossSpec
 from adamas.untrusted import field, list_of
 
 VERSION = 4

@@ -7,10 +7,10 @@ from typing import Any
 from adamas.arguments import number
 from adamas.errors import AdamasError
 from adamas.formats.native.network_json import MAX_ENTRIES
-from adamas.nn import losses, metrics
-from adamas.nn.losses import LossSpec
-from adamas.nn.optimizers import OPTIMIZERS, Optimizer
-from adamas.nn.schedules import SCHEDULES, Settings, SettingsType
+from adamas.nn.optimization import losses, metrics
+from adamas.nn.optimization.losses import LossSpec
+from adamas.nn.optimization.optimizers import OPTIMIZERS, Optimizer
+from adamas.nn.optimization.schedules import SCHEDULES, Settings, SettingsType
 from adamas.untrusted import field, list_of
 
 _MAX_METRICS = 100

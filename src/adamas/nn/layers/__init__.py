@@ -1,4 +1,4 @@
-"""The built-in layers, with a file for each family. `windows` holds what convolutions and pools share.
+"""The built-in layers, with a file for each family. `spatial/` has convolutions, pools and image layers.
 
 To add a layer, copy `Dense` in `core.py`:
 

@@ -17,7 +17,7 @@ from adamas.graph.value import Shape, Value, constant
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_sequence
+from adamas.nn.layers.spatial.windows import check_sequence
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 

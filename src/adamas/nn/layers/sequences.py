@@ -13,7 +13,7 @@ from adamas.graph.value import ROWS, Value, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_sequence
+from adamas.nn.layers.spatial.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
 from adamas.nn.padding import MaskOrder, order_of

@@ -17,7 +17,7 @@ from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.formats.native.settings_json import optimizer_from_json, settings_to_json
 from adamas.graph.value import Shape
 from adamas.nn.network import Network, Role, WeightSpec
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.training.inputs.array_checks import is_finite
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import EpochProgress, ModelState, TrainingState

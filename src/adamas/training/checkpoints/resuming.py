@@ -15,9 +15,9 @@ from adamas.errors import AdamasError
 from adamas.formats.native import network_json
 from adamas.formats.native.migration import is_earlier_build
 from adamas.formats.native.model_file import VERSION, Contents
-from adamas.nn.losses import LossSpec
 from adamas.nn.network import Network
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.losses import LossSpec
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.training.callbacks import are_valid_states
 from adamas.training.checkpoints import checkpoint
 from adamas.training.checkpoints.checkpoint import STEP_FUNCTION, UNCOMPARABLE, FitRecord, Saved

@@ -11,7 +11,7 @@ from adamas.errors import AdamasError
 from adamas.formats.buckets import Bucket, bucket_for, padded_to, sequence_inputs, size_for
 from adamas.formats.lengths import with_shapes
 from adamas.nn import probabilities
-from adamas.nn.losses import TargetKind
+from adamas.nn.optimization.losses import TargetKind
 from adamas.tracing.step import RecentItems
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.spec import InputSpec, input_name, target_name

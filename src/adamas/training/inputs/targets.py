@@ -9,7 +9,7 @@ from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, RowError
 from adamas.graph.value import describe
-from adamas.nn.losses import TargetKind
+from adamas.nn.optimization.losses import TargetKind
 from adamas.training.inputs.array_checks import check_finite, first_bad
 from adamas.training.inputs.free_form import Nesting, StepObjective, free_array, free_classes
 from adamas.training.inputs.ports import arrays_per_port, per_port, port_title

@@ -8,10 +8,10 @@ from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value, as_float
-from adamas.nn import losses, metrics
-from adamas.nn.losses import Loss, LossSpec, TargetKind, row_means
-from adamas.nn.metrics import Metric
 from adamas.nn.network import Port
+from adamas.nn.optimization import losses, metrics
+from adamas.nn.optimization.losses import Loss, LossSpec, TargetKind, row_means
+from adamas.nn.optimization.metrics import Metric
 from adamas.nn.padding import NO_SCORE
 from adamas.training.losses.user_scores import Targets, row_scores, takes_targets
 

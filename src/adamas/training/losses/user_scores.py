@@ -28,8 +28,8 @@ from adamas.graph.value import (
 )
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
-from adamas.nn.losses import row_means
 from adamas.nn.network import Port
+from adamas.nn.optimization.losses import row_means
 from adamas.nn.user_code import trace
 from adamas.tracing.captures import Captures, refusing_host_randomness
 

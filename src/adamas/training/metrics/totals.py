@@ -11,7 +11,7 @@ import numpy as np
 
 from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError
-from adamas.nn.losses import TargetKind
+from adamas.nn.optimization.losses import TargetKind
 from adamas.training.inputs.examples import Examples
 from adamas.training.losses.heads import Head
 from adamas.training.metrics.accumulators import HOST_METRICS, Accumulator, Cases, Statistics, add_in_order

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from adamas.graph import ops, primitives, views
 from adamas.graph.sparse import Entries
 from adamas.graph.value import Value, constant
-from adamas.nn.optimizers import square_sum
+from adamas.nn.optimization.optimizers import square_sum
 from adamas.nn.weights import Weight
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from adamas.graph.value import Shape
-from adamas.nn.optimizers import Optimizer
+from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.weights import Weight
 
 

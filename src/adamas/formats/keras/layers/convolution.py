@@ -10,7 +10,7 @@ from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer
-from adamas.nn.layers import convolution, pooling, separable, transposed
+from adamas.nn.layers.spatial import convolution, pooling, separable, transposed
 
 _SHARED_SETTINGS = ("kernel_size", "strides", "dilation_rate", "padding", "use_bias")
 _POOLS = [f"{kind}Pooling{rank}D" for kind in ("Max", "Average") for rank in (1, 2, 3)]

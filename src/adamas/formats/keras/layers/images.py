@@ -7,7 +7,7 @@ from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, as_f
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.layers import augmentation, borders, resizing
+from adamas.nn.layers.spatial import augmentation, borders, resizing
 
 _SIZE = ("height", "width")
 _FACTORS = ("height_factor", "width_factor")

@@ -20,7 +20,7 @@ from adamas.arguments import number, one_of, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.nn.schedules import SCHEDULES, Schedule, Settings, settings_class
+from adamas.nn.optimization.schedules import SCHEDULES, Schedule, Settings, settings_class
 
 _TINY = 1e-37  # A smaller epsilon is 0 in float32, and a gradient of 0 would then give 0 / 0.
 _MAX_FLOAT32 = float(np.finfo(np.float32).max)

@@ -13,7 +13,13 @@ from adamas.graph.spatial import windows
 from adamas.graph.spatial.windows import Window
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_rank, padded_window, padding_mode, slide_in_time, window_lengths
+from adamas.nn.layers.spatial.windows import (
+    check_rank,
+    padded_window,
+    padding_mode,
+    slide_in_time,
+    window_lengths,
+)
 from adamas.nn.scope import Scope
 
 

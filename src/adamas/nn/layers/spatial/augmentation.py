@@ -14,8 +14,8 @@ from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.spatial.windows import image_size
 from adamas.graph.value import UNKNOWN, Operand, Value, as_float, as_value
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.resizing import ToSize
-from adamas.nn.layers.sampler import Sampler, length_of
+from adamas.nn.layers.spatial.resizing import ToSize
+from adamas.nn.layers.spatial.sampler import Sampler, length_of
 from adamas.nn.scope import Scope
 
 _FLIPPED_AXES = {"horizontal": (2,), "vertical": (1,), "horizontal_and_vertical": (2, 1)}

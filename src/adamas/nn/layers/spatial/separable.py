@@ -14,7 +14,7 @@ from adamas.nn.activations import ActivationLike
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import layer_class
-from adamas.nn.layers.convolution import Convolution
+from adamas.nn.layers.spatial.convolution import Convolution
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 

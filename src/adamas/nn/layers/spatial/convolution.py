@@ -16,7 +16,7 @@ from adamas.nn.activations import ActivationLike, activate
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import conv_window, padded_window, padding_mode, slide_in_time
+from adamas.nn.layers.spatial.windows import conv_window, padded_window, padding_mode, slide_in_time
 from adamas.nn.masks import Masked
 from adamas.nn.padding import fill_padding
 from adamas.nn.regularizers import RegularizerLike

@@ -15,8 +15,8 @@ from adamas.nn.activations import ActivationLike
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import layer_class
-from adamas.nn.layers.convolution import Convolution
-from adamas.nn.layers.windows import check_rank, padding_mode, per_axis, repeated
+from adamas.nn.layers.spatial.convolution import Convolution
+from adamas.nn.layers.spatial.windows import check_rank, padding_mode, per_axis, repeated
 from adamas.nn.padding import check_not_concatenated
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope

@@ -10,7 +10,7 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, views
 from adamas.graph.value import UNKNOWN, Value
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_rank
+from adamas.nn.layers.spatial.windows import check_rank
 from adamas.nn.scope import Scope
 
 _FORMS = {

@@ -12,7 +12,7 @@ from adamas.arguments import one_of
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value, as_float
-from adamas.nn.losses import CUSTOM, LossFunction, TargetKind, is_labels, logits
+from adamas.nn.optimization.losses import CUSTOM, LossFunction, TargetKind, is_labels, logits
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.spatial.windows import image_size
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.windows import check_sequence, per_axis, repeated
+from adamas.nn.layers.spatial.windows import check_sequence, per_axis, repeated
 from adamas.nn.scope import Scope
 
 _METHODS = {"bilinear": "linear", "bicubic": "cubic", **{n: n for n in ("nearest", "lanczos3", "lanczos5")}}
