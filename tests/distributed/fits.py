@@ -133,6 +133,15 @@ def strips_of_sequences(device, **options):
     return model, model.fit(x, x[..., :2], 7, loss="mse", optimizer=ad.SGD(0.01, momentum=0.9), **options)
 
 
+def varying_lengths(device, **options):
+    """The large matrix has strips in the bucket of 16 steps, and none in that of 32."""
+    layers = [ad.Input((None, 520)), ad.Dense(520, "tanh"), ad.GlobalAveragePooling1D()]
+    model, random = ad.Sequential(layers, seed=ad.rank(), device=device), np.random.default_rng(4)
+    x = [random.normal(size=(20 if row == 17 else 1 + row % 7, 520)) for row in range(31)]
+    y, settings = random.normal(size=(31, 520)), {"loss": "mse", "optimizer": ad.SGD(1.0, momentum=0.9)}
+    return model, model.fit(x, y, 10, 2, validation=(x[:3], y[:3]), **settings, **options)
+
+
 def strips_side_by_side(device, **options):
     """Matrices with inputs or gradients in common, and one that takes another's result as it is."""
     hidden = ad.Dense(520, "tanh")(x := ad.Input((4,)))
@@ -199,6 +208,7 @@ FITS = {
     for fit in (
         *(convolutions, batch_norm, equal_sums, sampling, composed, sequences, callbacks, *IN_STRIPS),
         *(mixing_losses, shards, split_shards, shards_in_turn, iterable, second_fit, table_in_groups),
+        varying_lengths,
     )
 }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from adamas.compiler.exchanges import TAKES_PART
-from adamas.compiler.plan import Computation
+from adamas.compiler.plan import Computation, Cuts
 from adamas.compiler.strips import BATCH_ROWS, Strip, over_ranks, strips_of, with_products
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import Array, Memory
@@ -15,6 +15,7 @@ from adamas.errors import AdamasError
 from adamas.graph.value import Value, parameter
 from adamas.nn.weights import Weight
 from adamas.process_group import ProcessGroup
+from adamas.tracing.step import CompiledStep
 from adamas.tracing.trace import Trace
 from adamas.training.fit_step import FitStep, StepResults
 from adamas.training.inputs.feed import Feed
@@ -68,8 +69,21 @@ def _check_exchanges(state: ModelState) -> None:
         raise AdamasError(f"The {state.device.name} device cannot share a step among ranks.")
 
 
+@dataclass
+class _Unexchanged:
+    """What the ranks have yet to tell each other. A fit's steps for all lengths of sequences share one."""
+
+    moments_of: CompiledStep | None = None
+    """The program that ran last. Each rank may have only its own strips of that program's moments."""
+    rows: int = 0
+    """How many rows the ranks have trained on since they last averaged their weights."""
+
+
 class RankStep(TrainStep, Replica):
-    """A step that computes this rank's share of each batch. Counts of rows are of all ranks together."""
+    """A step that computes this rank's share of each batch. Counts of rows are of all ranks together.
+
+    Every rank holds the whole of a batch of sequences, so all pad it to the same bucket.
+    """
 
     def __init__(
         self,
@@ -81,7 +95,7 @@ class RankStep(TrainStep, Replica):
         ranks: ProcessGroup,
     ) -> None:
         _check_batch_size(batch, ranks)
-        self.ranks = ranks
+        self.ranks, self._unexchanged = ranks, _Unexchanged()
         self._agree_on_device(state)
         super().__init__(state, objective, optimizer_state, spec, BatchShare(batch, ranks.rank, ranks.count))
 
@@ -149,26 +163,34 @@ class SynchronousStep(RankStep):
     def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:
         # With no rows in a short last batch, this rank computes any row and contributes zeros.
         is_left_out = 0 < rows % self.batch <= self.share.first
+        last = self._unexchanged.moments_of
+        if last and _strips_in(last) != _strips_in(self.compiled):  # Which have strips depends on the length.
+            self.complete_state()
+        self._unexchanged.moments_of = self.compiled
         with self.ranks.in_lockstep():
             results = super()._run(data, np.append(order, 0) if is_left_out else order, rows)
-            self._gather_strips(of_moments=False)
+            self._gather_strips(self.compiled, of_moments=False)
         self.optimizer_state.is_partial = bool(self.compiled.program.strips and self.optimizer_state.moments)
         return StepResults(results.sums, [details[: len(order)] for details in results.details])
 
     def complete_state(self) -> None:
         if self.optimizer_state.is_partial:
             with self.ranks.in_lockstep():
-                self._gather_strips(of_moments=True)
+                self._gather_strips(self._unexchanged.moments_of or self.compiled, of_moments=True)
             self.optimizer_state.is_partial = False
 
-    def _gather_strips(self, *, of_moments: bool) -> None:
+    def _gather_strips(self, step: CompiledStep, *, of_moments: bool) -> None:
         device = self.state.device
-        for name, lines in self.compiled.program.strips.items():
-            weight = self.compiled.weights[name]
+        for weight, lines in _strips_in(step).items():
             if (weight.store is self.optimizer_state.store) == of_moments:
                 matrix = device.read(weight.memory)
                 self.ranks.plan_all_gather(matrix, lines)(False)()
                 device.write(weight.memory, matrix)
+
+
+def _strips_in(step: CompiledStep) -> dict[Weight, Cuts]:
+    """Return the weights and the moments that a program updates in strips, with where those begin."""
+    return {step.weights[name]: lines for name, lines in step.program.strips.items()}
 
 
 class LocalStep(RankStep):
@@ -186,7 +208,6 @@ class LocalStep(RankStep):
     ) -> None:
         super().__init__(state, objective, optimizer_state, spec, batch, ranks)
         self._period_rows = period * batch
-        self._rows_since_average = 0
 
     def _places(self, size: int) -> range:
         return range(self.share.first, self.share.first + max(self.share.count(size), 1))
@@ -213,7 +234,7 @@ class LocalStep(RankStep):
                         whole[own_rows] = part
                 if skipped:
                     self._skip_step()
-                self._rows_since_average += stop - start
+                self._unexchanged.rows += stop - start
                 if (rows_done + stop) % self._period_rows == 0:
                     self._average()
                 start = stop
@@ -230,7 +251,7 @@ class LocalStep(RankStep):
 
     @property
     def are_weights_equal(self) -> bool:
-        return not self._rows_since_average
+        return not self._unexchanged.rows
 
     def limit_rows(self, rows: int) -> int:
         past_an_average = (self.state.progress.rows_done + rows) % self._period_rows
@@ -247,7 +268,7 @@ class LocalStep(RankStep):
         ends = np.cumsum([0, *(math.prod(weight.shape) for weight in weights)], dtype=np.int64)
         packed = np.empty(ends[-1], np.float32)
         parts = list(zip(weights, np.split(packed, ends[1:])[:-1], strict=True))
-        fraction = np.float32(self.share.count(self._rows_since_average) / self._rows_since_average)
+        fraction = np.float32(self.share.count(self._unexchanged.rows) / self._unexchanged.rows)
         with np.errstate(all="ignore"):  # A divergence is found once all ranks have it.
             for weight, part in parts:
                 np.multiply(device.read(weight.memory).reshape(-1), fraction, out=part)
@@ -255,4 +276,4 @@ class LocalStep(RankStep):
         with self.state.store.writing():
             for weight, part in parts:
                 device.write(weight.memory, part.reshape(weight.shape))
-        self._rows_since_average = 0
+        self._unexchanged.rows = 0

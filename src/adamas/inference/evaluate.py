@@ -31,8 +31,9 @@ def evaluate(
     with open_evaluation_data(
         x, y, objective=objective, preprocessing=state.preprocessing, **options
     ) as feed:
-        is_first = state.first_lengths.includes("evaluate", state.network, [s for s, _ in feed.spec.inputs])
-        return Evaluation(state, feed, batch_size, pads=not is_first).results()
+        shapes = [shape for shape, _ in feed.spec.inputs]
+        feed.choose_buckets(always=not state.first_lengths.includes("evaluate", state.network, shapes))
+        return Evaluation(state, feed, batch_size).results()
 
 
 def as_classifier(state: ModelState) -> Classifier:

@@ -22,7 +22,7 @@ from adamas.tracing.trace import Trace
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
-from adamas.training.inputs.sized import fits, in_sized_batches, in_sized_groups
+from adamas.training.inputs.sized import in_sized_batches, in_sized_groups, is_sized_for
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import zero_weights_error
 from adamas.training.losses.scores import Scores
@@ -105,7 +105,6 @@ class Evaluation:
 
     Losses and metrics that mix rows are averaged over consecutive batches, by default of `training_batch`.
     Held-out rows then need `shuffle`: they keep the data's order, which may give a batch just one class.
-    Sequences go into buckets if their length is not the feed's first, and with `pads` even if it is.
     """
 
     def __init__(
@@ -116,9 +115,8 @@ class Evaluation:
         *,
         training_batch: int = FIT_BATCH,
         shuffle: bool = False,
-        pads: bool = False,
     ) -> None:
-        self._state, self.feed, self._shuffle, self._pads = state, feed, shuffle, pads
+        self._state, self.feed, self._shuffle = state, feed, shuffle
         self._batch_sizes = batch_size, batch_size or training_batch
         self._compile()
         self.metric_totals = self._first.metric_totals
@@ -126,8 +124,7 @@ class Evaluation:
     def _compile(self) -> None:
         self._scorers: RecentItems[_Scorer] = RecentItems(_MAX_SCORERS)
         self._first = self._scorer(self.feed.objective, self.feed.spec)
-        if not self._pads:
-            self._first.compile()
+        self._first.compile()
         self._captures = Captures(self.feed.objective.functions)
 
     def _scorer(self, objective: Objective, spec: InputSpec) -> _Scorer:
@@ -175,12 +172,13 @@ class Evaluation:
         return Scored(totals, weight)
 
     def _with_scorers(self, examples: Examples) -> Iterable[tuple[_Scorer, Examples]]:
-        first = self._first
-        if not self._pads and fits(examples, self.feed.spec):
+        first, size_rule = self._first, self.feed.size_rule
+        if is_sized_for(examples, self.feed.spec):
             return [(first, examples)]
-        parts = (
-            in_sized_batches(examples, first.batch) if first.scores.mixes_rows else in_sized_groups(examples)
-        )
+        if first.scores.mixes_rows:
+            parts = in_sized_batches(examples, first.batch, size_rule)
+        else:
+            parts = in_sized_groups(examples, size_rule)
         return ((self._scorer(part.objective, part.spec), part) for part in parts)
 
     def _chunks(self, rank: int, ranks: int) -> Generator[Examples, None, None]:

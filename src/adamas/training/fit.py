@@ -31,7 +31,7 @@ from adamas.training.fit_config import FitConfig
 from adamas.training.fit_setup import FitArguments, prepare_fit
 from adamas.training.fit_step import FitStep
 from adamas.training.inputs.examples import Examples
-from adamas.training.inputs.sized import fits, in_sized_batches
+from adamas.training.inputs.sized import in_sized_batches, is_sized_for
 from adamas.training.model_state import EpochProgress, ModelState
 from adamas.training.optimizer_state import OptimizerState
 from adamas.training.pacing import Interruptions, Pace
@@ -152,10 +152,10 @@ class _FitLoop:
         shuffle = (state.seed, state.progress.epoch) if config.shuffle else None
         with closing(self._feed.epoch(shuffle, state.progress.rows_done, self._step.share)) as chunks:
             for examples in chunks:
-                if fits(examples, self._feed.spec):
+                if is_sized_for(examples, self._feed.spec):
                     self._train_on_chunk(self._step, examples)
                     continue
-                for part in in_sized_batches(examples, self._step.batch):
+                for part in in_sized_batches(examples, self._step.batch, self._feed.size_rule):
                     self._train_on_chunk(self._step.for_examples(part), part)
         with self._interruptions.deferred(), state.store.locked():
             self._strategy.finish_epoch()

@@ -17,7 +17,7 @@ from adamas.training.checkpoints.resuming import Checkpoints
 from adamas.training.evaluation import FIT_BATCH, batch_size_for
 from adamas.training.fit_config import FitConfig
 from adamas.training.inputs.free_form import StepObjective
-from adamas.training.inputs.opening import open_training_data
+from adamas.training.inputs.opening import TrainingData, open_training_data
 from adamas.training.model_state import ModelState
 from adamas.training.objective import Objective, choose_objective
 from adamas.training.strategy import Strategy
@@ -25,6 +25,8 @@ from adamas.training.strategy import Strategy
 if TYPE_CHECKING:
     from adamas.training.own_step.function import StepFunction
 
+_MAX_PADDED_STEPS = 100
+"""In a fit of more steps on one length, computing the padding may cost more than compiling that length."""
 _REPLACED_BY_STEP = {
     **dict.fromkeys(("loss", "loss_weights", "label_smoothing"), "Compute the loss in the step."),
     "optimizer": "Give it to the adamas.Trainer that the step calls.",
@@ -130,6 +132,9 @@ def prepare_fit(
         feed, held_out = data.feed, data.validation_feed
         asked = FIT_BATCH if arguments.batch_size is None else arguments.batch_size
         batch = batch_size_for(feed.objective.network, asked, feed.rows)
+        is_short = feed.rows is not None and epochs * -(-feed.rows // batch) <= _MAX_PADDED_STEPS
+        # A fit that resumes must choose as it did before, whatever lengths the model has met.
+        _choose_buckets(state, data, strategy, may_pad_one_length=is_short and checkpoints.path is None)
         if function:
             step = strategy.make_own_step(state, function, feed, batch)
             step.compile()
@@ -147,6 +152,18 @@ def prepare_fit(
         strategy.agree_on_config(config)
         checkpoints.agree_with(config)
         yield config, checkpoints
+
+
+def _choose_buckets(
+    state: ModelState, data: TrainingData, strategy: Strategy, *, may_pad_one_length: bool
+) -> None:
+    """Validation is a small part of the work, so it pads more in order to compile less."""
+    for use, feed in (("training", data.feed), ("validation", data.validation_feed)):
+        if feed and feed.can_pad:
+            shapes = [shape for shape, _ in feed.spec.inputs]
+            always = may_pad_one_length and not state.first_lengths.includes(use, state.network, shapes)
+            always = strategy.coordinator.common("choosing buckets", always)
+            feed.choose_buckets(always=always, coarse=use == "validation")
 
 
 def _step_function(arguments: FitArguments) -> "StepFunction":

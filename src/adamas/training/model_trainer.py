@@ -125,10 +125,7 @@ class ModelTrainer(Trainer):
         if state.network is not objective.network:  # Freezing makes a new one.
             objective = Objective(state.network, objective.loss_specs)
         batch = check_batch(objective, preprocessing, x, y, sample_weight, scale_weights=False)
-        is_exact = len(batch.x) == len(state.network.inputs)
-        if is_exact and not state.first_lengths.includes(
-            "step", state.network, [x.shape[1:] for x in batch.x]
-        ):
+        if not state.first_lengths.includes("step", state.network, [x.shape[1:] for x in batch.x]):
             batch = sized(batch)
         rows = len(batch)
         with state.store.exclusive():

@@ -1,5 +1,6 @@
 """The training step of `fit` and `Trainer.step`: gather a batch, compute its losses, update the weights."""
 
+import copy
 import json
 from collections.abc import Hashable, Mapping, Sequence
 
@@ -60,20 +61,26 @@ class TrainStep(FitStep):
     ) -> None:
         super().__init__(state, objective, spec, share)
         self.optimizer_state = optimizer_state
+        self._other_lengths: RecentItems[TrainStep] = RecentItems(_MAX_OTHER_LENGTHS)
+        self._start_on(objective, spec)
+
+    def _start_on(self, objective: Objective, spec: InputSpec) -> None:
+        """Set all that depends on the length of the sequences."""
+        self.objective, self.spec = objective, spec
         self.metric_totals = MetricTotals(objective)
         self._captures: Captures | None = None
         self._is_sized = False
         """Whether a loss needs the number of rows, so that a short batch takes a program of its own."""
         self._short_steps: RecentItems[CompiledStep] = RecentItems(_MAX_SHORT_BATCHES)
-        self._other_lengths: RecentItems[TrainStep] = RecentItems(_MAX_OTHER_LENGTHS)
 
     def for_examples(self, examples: Examples) -> "TrainStep":
-        if self.share.ranks > 1:
-            raise AdamasError(
-                "Several ranks train on sequences of one length. Pad them, and mask the padding."
-            )
-        if (step := self._other_lengths.get(spec := examples.spec)) is None:
-            step = TrainStep(self.state, examples.objective, self.optimizer_state, spec, self.share)
+        """It is a shallow copy, so it shares whatever a subclass keeps from one batch to the next."""
+        spec = examples.spec
+        step = self if spec == self.spec else self._other_lengths.get(spec)
+        if step is None:
+            step = copy.copy(self)
+            step._other_lengths = RecentItems(0)  # A cycle would keep its programs' memory after the fit.
+            step._start_on(examples.objective, spec)
             self._other_lengths[spec] = step
         step.compile()
         return step

@@ -51,7 +51,7 @@ def assert_same_weights(first, second):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.parametrize("use", ["predict", "evaluate", "step", "fit"])
+@pytest.mark.parametrize("use", ["predict", "evaluate", "step", "fit", "a fit for each"])
 def test_two_hundred_lengths_compile_at_most_ten_times(use, monkeypatch):
     data = batches(np.random.default_rng(1).permutation(512)[:200] + 1, rows=2, labels=False)
     model, optimizer = line(), ad.SGD(0.0)
@@ -64,12 +64,29 @@ def test_two_hundred_lengths_compile_at_most_ten_times(use, monkeypatch):
             x = x.repeat(50, 0).astype(float)
             np.testing.assert_allclose(model.predict(x), x @ kernel + bias, atol=1e-5)
     elif use == "fit":
-        history = model.fit(data, batch_size=2, optimizer=optimizer, verbose=False)
-        assert history["loss"] == pytest.approx([np.mean(losses)], rel=1e-5)
+        history = model.fit(data, None, 2, optimizer=optimizer, validation=data, shuffle=False, verbose=False)
+        assert history["loss"] + history["val_loss"] == pytest.approx([np.mean(losses)] * 2, rel=1e-5)
+    elif use == "a fit for each":
+        results = [model.fit(x, y, optimizer=optimizer, verbose=False)["loss"][0] for x, y in data]
+        assert results == pytest.approx(losses, rel=1e-5)
     else:
         results = [trainer.step(x, y) if use == "step" else model.evaluate(x, y)["loss"] for x, y in data]
         assert results == pytest.approx(losses, rel=1e-5)
-    assert 1 < len(programs) <= 8
+    assert 1 < len(programs) <= (9 if use == "fit" else 8)
+
+
+@pytest.mark.usefixtures("always_padded")
+@pytest.mark.parametrize(("epochs", "name", "size"), [(1, None, 16), (101, None, 3), (1, "fit", 3)])
+def test_a_fit_on_one_length_is_padded_unless_it_is_long_or_may_resume(epochs, name, size, tmp_path):
+    sizes = []
+
+    def loss(y, outputs):
+        sizes.append(outputs.shape[1])
+        return ((y - outputs) ** 2).mean(1)
+
+    (batch,), checkpoint = batches([3], labels=False), name and tmp_path / name
+    line().fit(*batch, epochs=epochs, loss=loss, checkpoint=checkpoint, verbose=False)
+    assert sizes[-1] == size
 
 
 def test_training_in_buckets_equals_training_at_each_exact_length():

@@ -25,6 +25,7 @@ from adamas.nn.network import LayerRecord, Network, Port, input_value
 Array = NDArray[Any]
 
 _SMALLEST = 16
+_SMALLEST_COARSE = 32
 _LARGEST = 2**20  # Lengths are computed in float32.
 _EXACT_LENGTHS = 2
 _MAX_CACHED_LENGTHS = 4096
@@ -39,7 +40,8 @@ class FirstLengths:
 
     def includes(self, use: str, network: Network, shapes: list[Shape]) -> bool:
         """Return whether inputs with these shapes of a row are to be compiled as they are."""
-        if not sequence_inputs(network):
+        is_padded = len(shapes) > len(network.inputs)  # A bucket has one more input.
+        if is_padded or not sequence_inputs(network):
             return True
         seen = self._seen.setdefault(use, [])
         if shapes not in seen and len(seen) < _EXACT_LENGTHS:
@@ -56,6 +58,16 @@ def sequence_inputs(network: Network) -> list[int]:
 def size_for(length: int) -> int:
     """Return the length that a sequence is padded to."""
     return max(_SMALLEST, 1 << (length - 1).bit_length())
+
+
+def coarse_size_for(length: int, anchor: int = _SMALLEST_COARSE) -> int:
+    """Return a size from among every second one, of which that of the length `anchor` is one.
+
+    So half as many programs are compiled, and a sequence is padded to at most four times its length.
+    """
+    size, anchor = size_for(length), size_for(anchor)
+    size = max(size, min(anchor, _SMALLEST_COARSE))
+    return size * 2 if (size.bit_length() - anchor.bit_length()) % 2 else size
 
 
 def bucket_for(network: Network, longest: int, *, trains: bool) -> "Bucket | None":

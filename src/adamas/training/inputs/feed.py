@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,9 +11,11 @@ from adamas.data.batch_share import BatchShare
 from adamas.data.prefetch import Prefetch
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
+from adamas.formats.buckets import coarse_size_for, sequence_inputs, size_for
 from adamas.training.inputs.digests import Digester, digest
 from adamas.training.inputs.examples import Examples
-from adamas.training.inputs.sized import sized
+from adamas.training.inputs.free_form import StepObjective
+from adamas.training.inputs.sized import SizeRule, row_lengths, sized
 from adamas.training.inputs.spec import InputSpec
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
 from adamas.training.objective import Objective
@@ -27,6 +29,10 @@ class Feed(ABC):
 
     objective: Objective
     spec: InputSpec
+    """That of the program to compile first. Sequences of other lengths go into buckets."""
+    size_rule: SizeRule = staticmethod(size_for)
+    _longest_row: Examples | None = None
+    """If it has sequences that may be padded, the longest of the rows that it has read at first."""
     rows: int | None
     """How many rows an epoch has, or None if that is unknown until they have been read."""
     checksum = 0
@@ -58,6 +64,36 @@ class Feed(ABC):
     def close(self) -> None:  # noqa: B027
         """Stop any thread that is reading ahead."""
 
+    @property
+    def can_pad(self) -> bool:
+        return self._longest_row is not None
+
+    def choose_buckets(self, *, always: bool, coarse: bool = False) -> None:
+        """Say how to pad the rows, before anything is compiled for them.
+
+        Args:
+            always: Whether to pad even rows that all have one length.
+            coarse: Whether to use only every second bucket.
+        """
+        if (row := self._longest_row) is None:
+            return
+        if coarse and row.lengths:
+            self.size_rule = partial(coarse_size_for, anchor=int(row_lengths(row)[0]))
+        elif coarse:
+            self.size_rule = coarse_size_for
+        if always or row.lengths:
+            row = sized(row, self.size_rule)
+            self.objective = row.objective
+            self.spec = replace(self.spec, inputs=row.spec.inputs, targets=row.spec.targets)
+
+    def _start_from(self, examples: Examples) -> None:
+        """Take the objective and the spec from the first rows, or from the longest if they differ."""
+        self.objective, self.spec = examples.objective, examples.spec
+        if takes_sequences(examples.objective):
+            rows = examples.row_numbers(slice(None))
+            self._longest_row = examples[rows[[row_lengths(examples)[rows].argmax()]]]
+            self.choose_buckets(always=False)
+
     def _timed(self, prefetch: Prefetch[Examples]) -> Generator[Examples, None, None]:
         """Yield what another thread has read, and add the time spent waiting for it to `waited`."""
         waited_before = self.waited
@@ -68,9 +104,9 @@ class Feed(ABC):
             self.waited = waited_before + prefetch.waited
 
 
-def first_sized(examples: Examples) -> Examples:
-    """Return examples with a feed's objective and spec. If rows differ in length, the first decides."""
-    return sized(examples[examples.row_numbers(slice(1))]) if examples.lengths else examples
+def takes_sequences(objective: Objective) -> bool:
+    """Return whether its rows may differ in length. A user's step sees its shapes, so those may not."""
+    return not isinstance(objective, StepObjective) and bool(sequence_inputs(objective.unsized))
 
 
 def stream_digests(identity: object, negative_weights: str, class_weights: Array | None) -> dict[str, str]:
@@ -95,8 +131,8 @@ class ArrayFeed(Feed):
         self._examples = examples
         self._means = WeightMeans([examples])
         self._means.check_not_zero()
-        first = first_sized(examples)
-        self.objective, self.spec, self.rows = first.objective, first.spec, len(examples)
+        self.rows = len(examples)
+        self._start_from(examples)
 
     @cached_property
     def training_examples(self) -> Examples:

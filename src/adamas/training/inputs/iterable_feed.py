@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,7 @@ from adamas.training.inputs.examples import (
     check_examples,
     check_stored_batch,
 )
-from adamas.training.inputs.feed import Feed, Shuffle, first_sized, stream_digests
-from adamas.training.inputs.free_form import StepObjective
+from adamas.training.inputs.feed import Feed, Shuffle, stream_digests, takes_sequences
 from adamas.training.inputs.source_kinds import refuse_raw_table
 from adamas.training.inputs.targets import row_classes
 from adamas.training.inputs.weighting import WeightMeans, class_weight_table, with_class_weights
@@ -66,15 +65,16 @@ class IterableFeed(Feed):
         self._first_pass = Prefetch(self._read_chunks())
         try:
             chunks = iter(self._first_pass)
-            first_chunk = next(chunks)
-            first = first_sized(first_chunk)
+            first_chunks = [next(chunks)]
+            if takes_sequences(self.objective):  # One batch cannot show whether the lengths vary.
+                first_chunks += islice(chunks, 1)
             self._class_weights = class_weight_table(self.objective, class_weight)
+            self._start_from(Examples.concatenate(first_chunks))
         except BaseException:
             self.close()
             raise
-        self.objective = first.objective
-        self.spec = replace(first.spec, has_class_weights=class_weight is not None)
-        self._unfinished_pass: Iterator[Examples] | None = chain([first_chunk], chunks)
+        self.spec = replace(self.spec, has_class_weights=class_weight is not None)
+        self._unfinished_pass: Iterator[Examples] | None = chain(first_chunks, chunks)
 
     def epoch(self, shuffle: Shuffle, start: int, share: BatchShare) -> Generator[Examples, None, None]:
         reader = Prefetch(
@@ -181,7 +181,7 @@ class IterableFeed(Feed):
 def _with_first_steps(examples: Examples) -> Batch:
     """Return a batch with the layout that all must share, in which sequences of any length have one step."""
     objective, x, y = examples.objective, list(examples.x), list(examples.y)
-    if not isinstance(objective, StepObjective):
+    if takes_sequences(objective):
         for number in sequence_inputs(objective.unsized):
             x[number] = x[number][:, :1]
         for place, number in enumerate(objective.with_targets or ()):
@@ -202,7 +202,7 @@ def _all_arrays(examples: Examples) -> list[Array]:
 
 
 def checksum_of(examples: Examples, checksum: int = 0) -> int:
-    for array in _all_arrays(examples):
+    for array in (*_all_arrays(examples), *examples.lengths.values()):
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum
 
