@@ -21,7 +21,7 @@ from adamas.formats.keras.layers import attention, merging, recurrent
 from adamas.formats.native.network_json import MAX_ENTRIES
 from adamas.graph import ops
 from adamas.graph.batch_norm import with_running_statistics
-from adamas.graph.value import Value, as_float, as_number, describe
+from adamas.graph.value import Value, as_float, describe
 from adamas.graph.walk import topological
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import Input
@@ -70,7 +70,7 @@ class NetworkBuilder:
         named_outputs = zip(_output_names(model, len(outputs)), outputs, strict=True)
         network = Network(
             tuple(Port(name, tensor.value) for (name, *_), tensor in zip(declared, inputs, strict=True)),
-            tuple(Port(name, as_number(tensor.value), tensor.mask) for name, tensor in named_outputs),
+            tuple(Port(name, result_types.as_output(tensor), tensor.mask) for name, tensor in named_outputs),
             tuple(spec for layer_weights in weights.values() for spec in layer_weights.weights.values()),
             tuple(records),
             frozenset(layer.name for layer in layers if _is_wholly_frozen(layer)),

@@ -8,9 +8,9 @@ from adamas.formats.keras import integers
 from adamas.formats.keras.calls import KerasCall, KerasTensor
 from adamas.formats.keras.connections import flatten
 from adamas.formats.keras.layer_tree import KerasLayer
-from adamas.formats.keras.layers import operations
+from adamas.formats.keras.layers import images, operations
 from adamas.graph.dtypes import INTEGERS
-from adamas.graph.value import Value
+from adamas.graph.value import Value, as_number
 
 
 def typing_of_call(layer: KerasLayer, call: KerasCall) -> integers.Typing:
@@ -18,7 +18,9 @@ def typing_of_call(layer: KerasLayer, call: KerasCall) -> integers.Typing:
     if op in operations.TENSORFLOW_CONVERTERS:
         op = operations.keras_name(settings["function"])
     elif op == "Activation" and settings["activation"] in ("linear", "relu"):
-        op = "Identity"
+        op = "Identity" if settings["activation"] == "linear" else "ReLU"
+    elif images.gives_floats(op, settings, call.version):
+        return integers.Typing()
     arguments = list(call.args) or call.tensors
     if layer.is_op:
         arguments = [*call.args, *(argument for key, argument in call.kwargs.items() if key != "name")]
@@ -32,7 +34,8 @@ def typing_of_call(layer: KerasLayer, call: KerasCall) -> integers.Typing:
             operands.append(np.asarray(argument))
     if layer.is_op and str(settings.get("dtype", "")).startswith(("float", "bfloat")):
         return integers.Typing()
-    return integers.typing_of(op, operands, is_keras_2=call.version[0] == 2)
+    is_computed = any(x.value.dtype in INTEGERS for x in _tensors_in(arguments))
+    return integers.typing_of(op, operands, is_keras_2=call.version[0] == 2, is_computed=is_computed)
 
 
 def narrowed(
@@ -45,6 +48,12 @@ def narrowed(
     declared = integers.type_named(layer.record["config"].get("dtype")) if layer.is_op else None
     dtype = declared or (dtype if result.dtype == "int64" else None) or result.dtype
     return integers.wrapped(result, dtype), dtype
+
+
+def as_output(tensor: KerasTensor) -> Value:
+    """Return a model's output in its integer type, even if it was held in float32 so far."""
+    is_plain = tensor.integers in (None, "bool", "uint64") or tensor.value.dtype in INTEGERS
+    return as_number(tensor.value) if is_plain else integers.wrapped(tensor.value, str(tensor.integers))
 
 
 def _tensors_in(nest: Any) -> list[KerasTensor]:

@@ -49,7 +49,7 @@ def _embedding(config: LayerConfig) -> LayerFunction:
 
     def build(call: KerasCall) -> Value:
         is_from_input = all(value.op in (*MOVES, "parameter") for value in topological([call.x]))
-        return layer.build(call.x if is_from_input else ops.cast(call.tensors[0].value, "int32"), call)
+        return layer.build(call.x if is_from_input else ops.cast(call.tensors[0].value, "int64"), call)
 
     return build
 

@@ -1,9 +1,13 @@
 """Converters for the layers that pad, crop, resize or move images, sequences and volumes."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from adamas.errors import AdamasError
 from adamas.formats.keras.calls import Converter, KerasCall, LayerFunction, as_function, same_as
+from adamas.formats.keras.container import Version
 from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops
 from adamas.graph.value import Value
@@ -13,6 +17,14 @@ _SIZE = ("height", "width")
 _FACTORS = ("height_factor", "width_factor")
 _SAMPLER = ("fill_mode", "interpolation", "fill_value")
 _FITTING = ("crop_to_aspect_ratio", "pad_to_aspect_ratio", "antialias")
+_ROUNDS_FROM_VERSION = (3, 6)
+"""From this version on, Keras converts blended pixels back to the input's integer type."""
+
+
+def gives_floats(class_name: str, settings: Mapping[str, Any], version: Version) -> bool:
+    """Return whether this is a layer that resizes images, and turns integers into floats."""
+    blends = class_name == "UpSampling2D" and settings.get("interpolation", "nearest") != "nearest"
+    return (blends or class_name == "Resizing") and version < _ROUNDS_FROM_VERSION
 
 
 def _upsampling_2d(config: LayerConfig) -> LayerFunction:
@@ -33,9 +45,9 @@ def _keeping_integers(layer: resizing.Resizing | resizing.UpSampling2D) -> Layer
 
     def build(call: KerasCall) -> Value:
         y, integers = layer.build(call.x, call), call.tensors[0].integers
-        if integers in (None, "bool") or call.version < (3, 6):
+        if integers in (None, "bool") or call.version < _ROUNDS_FROM_VERSION:
             return y
-        limits = np.iinfo(str(integers))  # From that version on, Keras converts back to the input's type.
+        limits = np.iinfo(str(integers))
         return ops.clip(ops.round(y), float(limits.min), float(limits.max))
 
     return build

@@ -13,7 +13,7 @@ from adamas.formats.keras.integers import type_named
 from adamas.graph import ops
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
-from adamas.graph.value import Shape, Value, as_float
+from adamas.graph.value import Shape, Value, as_exact, as_float
 from adamas.nn.activations import BY_NAME, elu, relu
 from adamas.nn.layers.normalization import unit_length
 
@@ -56,7 +56,8 @@ def _cast(x: Value, dtype: str) -> Value:
 
 
 def _full_like(x: Value, fill_value: float, dtype: str | None = None) -> Value:
-    return _cast(ops.where(x > 0, fill_value, fill_value), dtype or x.dtype)
+    fill = as_exact(fill_value) if type_named(dtype or x.dtype) else fill_value
+    return _cast(ops.where(x > 0, fill, fill), dtype or x.dtype)
 
 
 def _indices(function: OpFunction) -> OpFunction:
@@ -119,11 +120,8 @@ def _patches(
 ) -> Value:
     rows, height, width, channels = _image_shape(images, data_format)
     high, wide = pair("size", size)
-    if (pair("strides", strides or size), pair("dilation_rate", dilation_rate), padding) != (
-        (high, wide),
-        (1, 1),
-        "valid",
-    ):
+    is_side_by_side = pair("strides", strides or size) == (high, wide) and padding == "valid"
+    if not is_side_by_side or pair("dilation_rate", dilation_rate) != (1, 1):
         raise AdamasError('its patches must lie side by side, with padding="valid".')
     down, across = height // high, width // wide
     whole = ops.reshape(
@@ -153,7 +151,8 @@ def _broadcast_to(x: Value, shape: list[int | None]) -> Value:
 
 
 def _concatenate(xs: list[Value], axis: int = 0) -> Value:
-    return _cast(ops.concatenate(xs, axis), "bool" if all(x.dtype == "bool" for x in xs) else "float32")
+    joined = ops.concatenate(xs, axis)
+    return as_bool(joined) if all(x.dtype == "bool" for x in xs) else joined
 
 
 TABLE: list[Row] = [

@@ -51,13 +51,9 @@ def _call_op(function: OpFunction, settings: Mapping[str, Any], call: KerasCall)
     def value_of(leaf: Any) -> Any:
         if not isinstance(leaf, KerasTensor):
             return leaf
-        if leaf.integers == "bool":
+        if "bool" in (leaf.integers, leaf.value.dtype):
             return as_bool(leaf.value)
-        return (
-            leaf.value
-            if leaf.value.dtype == "bool"
-            else cast(leaf.value, "int64" if call.is_exact else "float32")
-        )
+        return cast(leaf.value, "int64" if call.is_exact else "float32")
 
     args, keywords = map_leaves(value_of, [call.args, keywords])
     bound = signature.bind(*args, **keywords)
