@@ -26,6 +26,12 @@ def test_a_row_with_nan_has_no_answer_in_any_type(exported):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
+def test_a_running_product_of_any_length_is_exact(exported, nothing_compiled_ahead):
+    x, rows = ad.Input((None, 2)), np.full((2, 5, 2), [-3001, 0])
+    (found,) = exported(ad.Model(x, ad.ops.cumprod(x.astype("int64"), 1)))(rows)
+    np.testing.assert_array_equal(found, rows.cumprod(1), strict=True)
+
+
 def test_a_nan_of_the_networks_own_is_cast_to_zero(exported):
     model = ad.Sequential([ad.Input((4,)), ad.Lambda(lambda x: (x / x[:, ::-1]).astype("int64"))])
     (found,) = exported(model)([[0, 1, 0, 0]])

@@ -3,8 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from onnx import helper
 
-from adamas.formats.onnx.writer.builder import DOUBLE, FLOAT, INT32, INT64, GraphBuilder, Operand
+from adamas.formats.onnx.writer.builder import (
+    DOUBLE,
+    FLOAT,
+    INT32,
+    INT64,
+    GraphBuilder,
+    Operand,
+    element_type,
+)
 from adamas.formats.onnx.writer.converter import Converted, GraphConverter, Rule
 from adamas.graph import views
 from adamas.graph.value import Value
@@ -71,17 +80,18 @@ def _argsort(op: GraphConverter, value: Value) -> Converted:
 
 
 def _cumprod(op: GraphConverter, value: Value) -> Converted:
-    """ONNX has no running product, so add up logarithms in float64, and count the negative factors."""
-    x, axis = op("Cast", op.tensor(value.inputs[0]), to=DOUBLE), np.int64(value.attrs["axis"])
-    negatives = op("CumSum", op("Cast", op("Less", x, np.float64(0)), to=INT64), axis)
-    is_odd = op("Cast", op("Mod", negatives, np.int64(2)), to=DOUBLE)
-    size = op("Exp", op("CumSum", op("Log", op("Abs", x)), axis))
-    product = op("Mul", size, op("Sub", np.float64(1), op("Add", is_odd, is_odd)))
-    return (
-        op("Cast", product, to=FLOAT)
-        if value.dtype == "float32"
-        else op("Cast", op("Round", product), to=INT64)
-    )
+    """ONNX has no running product, so scan the axis."""
+    x, axis = op.tensor(value.inputs[0]), value.attrs["axis"]
+    ones = op("Expand", np.ones((), value.dtype), op("Shape", op("Gather", x, np.int64(0), axis=axis)))
+    names = before, factor, after, result = [op.name(n) for n in ("before", "factor", "after", "product")]
+    nodes = [
+        helper.make_node("Mul", [before, factor], [after]),
+        helper.make_node("Identity", [after], [result]),
+    ]
+    ports = [helper.make_tensor_value_info(name, element_type(value.dtype), None) for name in names]
+    body = helper.make_graph(nodes, "cumprod", ports[:2], ports[2:])
+    axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+    return op.multi_output(2, "Scan", ones, x, body=body, num_scan_inputs=1, **axes)[1]
 
 
 RULES: Mapping[str, Rule] = {"take": _take, "scatter": _scatter, "argsort": _argsort, "cumprod": _cumprod}
