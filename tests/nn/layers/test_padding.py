@@ -6,6 +6,7 @@ import pytest
 import adamas as ad
 from tests.support.against_keras import interpreted_gradients
 from tests.support.guarded import assert_close
+from tests.support.model_files import interpreted_model
 
 pytestmark = pytest.mark.usefixtures("nothing_compiled_ahead")
 
@@ -56,3 +57,11 @@ def test_a_layer_that_is_called_for_each_step_passes_the_mask_on():
         *(outputs_and_gradients(function, n, n, 4 + 2 * n) for n in (1, 0)), strict=True
     ):
         assert_close(found, wanted, 1e-9, floor=1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_minimum_takes_the_real_step_where_the_other_is_padding(dtype):
+    inputs = [ad.Input((3, 1)), ad.Input((3, 1))]
+    model = ad.Model(inputs, ad.Minimum()([ad.Masking(9)(x.astype(dtype)) for x in inputs]))
+    (found,) = interpreted_model(model, [[[1], [9], [3]]], [[[2], [5], [9]]])
+    assert found.ravel().tolist() == [1, 5, 3]

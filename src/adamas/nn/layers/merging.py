@@ -10,7 +10,7 @@ from typing import ClassVar
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops, views
-from adamas.graph.value import Value
+from adamas.graph.value import Value, as_float
 from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.normalization import unit_length
 from adamas.nn.scope import Scope
@@ -38,7 +38,7 @@ def _among_real_steps(choose: Callable[[Value, Value], Value], a: Value, b: Valu
     if not (a.is_masked and b.is_masked):
         return choose(a, b)
     # Where two masks meet, an operand's own padding counts as 0.
-    lead = ops.ones_like(a) - ops.ones_like(b)
+    lead = ops.ones_like(as_float(a)) - ops.ones_like(as_float(b))
     return ops.where(lead > 0, a, ops.where(lead < 0, b, choose(a, b)))
 
 

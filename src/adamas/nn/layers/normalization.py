@@ -77,11 +77,10 @@ class BatchNormalization(Layer):
         number("epsilon", self.epsilon, _MIN_EPSILON)
 
     def build(self, x: Value, scope: Scope) -> Value:
-        (axis,), last = scope._axes(x, [self.axis], "normalize"), x.ndim - 1
+        (axis,) = scope._axes(x, [self.axis], "normalize")
         if axis == 1 and scope.mask is not None:
             raise AdamasError(f"axis {self.axis} is the time of a masked sequence.")
-        swapped = [{axis: last, last: axis}.get(each, each) for each in range(x.ndim)]
-        return ops.transpose(self._along_last_axis(ops.transpose(x, swapped), scope), swapped)
+        return ops.swapaxes(self._along_last_axis(ops.swapaxes(x, axis, -1), scope), axis, -1)
 
     def _along_last_axis(self, x: Value, scope: Scope) -> Value:
         channels = x.shape[-1:]
@@ -144,9 +143,8 @@ class LayerNormalization(Layer):
         axes = _normalized_axes(x, self.axis, scope)
         gamma, beta = _scale_and_shift(self, [x.shape[axis] for axis in axes], scope)
         centred = x - ops.mean(x, axes, keepdims=True)
-        return _over_root_mean_square(centred, axes, self.epsilon) * _along(gamma, axes, x) + _along(
-            beta, axes, x
-        )
+        normalized = _over_root_mean_square(centred, axes, self.epsilon)
+        return normalized * _along(gamma, axes, x) + _along(beta, axes, x)
 
 
 @layer_class

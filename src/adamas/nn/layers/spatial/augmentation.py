@@ -263,7 +263,8 @@ class RandomContrast(_RandomTone):
     """In training, scales each image's differences from its channels' means by a random factor.
 
     Args:
-        factor: The scale lies from `1 - factor` to `1 + factor`. Two numbers are (down, up).
+        factor: The scale lies from `1 - factor` to `1 + factor`. Of two numbers, the smaller is
+            the way down, as in Keras.
         value_range: The least and the most that a value can be. Results are clipped to it.
 
     Example:

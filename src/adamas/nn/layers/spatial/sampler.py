@@ -5,7 +5,8 @@ from collections.abc import Callable
 from adamas.arguments import number, one_of
 from adamas.graph import ops, primitives, views
 from adamas.graph.open_lengths import positions_along, reshape_to
-from adamas.graph.value import ROWS, UNKNOWN, Operand, Value, as_float
+from adamas.graph.ops.rearranging import SOURCE_OF_PLACE
+from adamas.graph.value import ROWS, UNKNOWN, Operand, Value, as_float, cast
 
 
 def length_of(x: Value, axis: int) -> Operand:
@@ -13,22 +14,12 @@ def length_of(x: Value, axis: int) -> Operand:
     return primitives.length(x, axis) if x.shape[axis] is UNKNOWN else x.shape[axis]
 
 
-def _wrapped(indices: Value, length: Operand) -> Value:
-    return indices - length * ops.floor((indices + 0.5) * (1 / length))
+_PAD_MODES = {"reflect": "symmetric", "wrap": "wrap", "nearest": "edge", "constant": "edge"}
+"""For each of Keras's fill modes, the mode of `ops.pad` that reads the same pixels."""
 
 
-def _reflected(indices: Value, length: Operand) -> Value:
-    within_two = _wrapped(indices, 2 * length)
-    return ops.minimum(within_two, 2 * length - 1 - within_two)
-
-
-# For each fill mode, the pixel that an index outside the image reads. `take` itself clamps to the edge.
-_INDEX_RULES: dict[str, Callable[[Value, Operand], Value]] = {
-    "reflect": _reflected,
-    "wrap": _wrapped,
-    "nearest": lambda indices, _: indices,
-    "constant": lambda indices, _: indices,
-}
+def _whole(length: Operand) -> Operand:
+    return cast(length, "int32") if isinstance(length, Value) else length
 
 
 def _for_axis(numbers: Value, axis: int) -> Value:
@@ -40,14 +31,20 @@ class Sampler:
     """Reads images between and beyond their pixels. The arguments are those of `RandomTranslation`."""
 
     def __init__(self, fill_mode: str, interpolation: str = "bilinear", fill_value: float = 0) -> None:
-        self._index_rule = one_of("fill_mode", fill_mode, _INDEX_RULES)
+        self._pad_mode = one_of("fill_mode", fill_mode, _PAD_MODES)
         self._is_constant = fill_mode.lower() == "constant"
         self._is_bilinear = one_of("interpolation", interpolation, {"bilinear": True, "nearest": False})
         self._fill_value = number("fill_value", fill_value)
 
+    def _sources(self, places: Value, length: Operand) -> Value:
+        """Return the index within an axis that each of these whole places reads."""
+        return SOURCE_OF_PLACE[self._pad_mode](cast(places, "int32"), _whole(length))
+
     def pixels(self, x: Value, axis: int, indices: Value) -> Value:
         """Return the lines of each image at its own whole `indices`, which have shape (rows, count)."""
-        y = views.take(x, self._index_rule(indices, length_of(x, axis)), axis)
+        # `take` clamps by itself. The indices that it stores then serve `is_inside` too, which is faster.
+        sources = indices if self._pad_mode == "edge" else self._sources(indices, length_of(x, axis))
+        y = views.take(x, sources, axis)
         is_inside = (indices >= 0) & (indices < length_of(x, axis))
         return ops.where(_for_axis(is_inside, axis), y, self._fill_value) if self._is_constant else y
 
@@ -73,12 +70,9 @@ class Sampler:
         flat = primitives.reshape(x, (ROWS, x.shape[1] * x.shape[2], x.shape[3]))
         lengths: list[int | Value] = [ROWS, positions_along(x, 1), positions_along(x, 2), x.shape[3]]
 
-        def index(at: Value, length: Operand) -> Value:
-            return ops.clip(self._index_rule(at, length), 0, length - 1)
-
         def pixel(row: Value, column: Value) -> Value:
-            indices = primitives.reshape(index(row, height) * width + index(column, width), flat.shape[:2])
-            y = reshape_to(views.take(flat, indices, 1), lengths)
+            indices = self._sources(row, height) * _whole(width) + self._sources(column, width)
+            y = reshape_to(views.take(flat, primitives.reshape(indices, flat.shape[:2]), 1), lengths)
             is_inside = (row >= 0) & (row < height) & (column >= 0) & (column < width)
             return ops.where(is_inside[..., None], y, self._fill_value) if self._is_constant else y
 
