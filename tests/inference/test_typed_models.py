@@ -79,7 +79,9 @@ def test_an_embedding_takes_computed_integers_and_gives_nan_for_a_bad_one():
     model = ad.Sequential([ad.Input((3,)), hashed, ad.Embedding(4, 2)], seed=0)
     table = np.vstack([*model.get_weights(), np.full((1, 2), np.nan, np.float32)])
     assert 4 in (IDS + 1) % 5
-    assert_same(model.predict(IDS + 1), table[(IDS + 1) % 5])
+    expected = table[(IDS + 1) % 5]
+    expected[np.isnan(expected).any((1, 2))] = np.nan
+    assert_same(model.predict(IDS + 1), expected)
 
 
 def test_the_indices_of_a_cast_input_are_still_checked_on_the_host():

@@ -1,19 +1,20 @@
 """Integers at the borders of a network or of a traced function, and in the places that only floats can go.
 
 Data arrives as float32 values whatever its type, so `ops.cast(tokens, "int64")` is at first a cast from
-integers to float32 and back. `without_detours` removes the pair, and the result is exact. In the same way,
-`less_origin` subtracts whole numbers from integer or float64 data before it is rounded.
+integers or float64 to float32, and another from there. `without_detours` removes the first, and the result is
+exact. In the same way, `less_origin` subtracts whole numbers from such data before it is rounded.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adamas.graph import primitives
-from adamas.graph.dtypes import INTEGERS, limits, promoted
+from adamas.graph.dtypes import INTEGERS, converted, limits, promoted
 from adamas.graph.value import (
     Value,
     array_constant,
@@ -33,7 +34,7 @@ CONSTANT_PREFIX = "constant "
 """What the name starts with of a parameter that stands for an `array` op in a trace."""
 
 NO_ANSWER = {"float32": math.nan, "bool": 0} | {dtype: limits(dtype)[1] for dtype in INTEGERS}
-"""What a model gives in each type for a row that holds a NaN or an infinity. Unlike -1, it is no index."""
+"""What a model gives in each type for a row that holds a NaN or an infinity, or that fails a check."""
 
 
 def as_result(operand: object) -> Value:
@@ -50,24 +51,6 @@ def poisoned(y: Value, poison: Value) -> Value:
         return y + poison
     is_clean = elementwise("equal", poison, 0)
     return y & is_clean if y.dtype == "bool" else elementwise("where", is_clean, y, NO_ANSWER[y.dtype])
-
-
-def keeping_no_answer(x: Value, dtype: str) -> Value:
-    """Cast floats to integers. If a network may have marked a bad index in them, NaN gives `NO_ANSWER`."""
-    y = cast(x, dtype)
-    if not x.has_rows or not any(map(_marks_with_nan, topological([x]))):
-        return y
-    return elementwise("where", elementwise("equal", x, x), y, NO_ANSWER[dtype])
-
-
-def _marks_with_nan(value: Value) -> bool:
-    """Return whether an op picks NaN by a condition, or picks -1 and takes its root, as `nan_unless` does."""
-    is_root = value.op == "sqrt"
-    choice = value.inputs[0] if is_root else value
-    if choice.op != "where":
-        return False
-    numbers = [source.attrs["number"] for source in choice.inputs[1:] if source.op == "constant"]
-    return any(number < 0 if is_root else math.isnan(number) for number in numbers)
 
 
 def _moved(value: Value) -> tuple[Value, ...]:
@@ -104,30 +87,55 @@ def needs_unrounded_data(outputs: Iterable[Value]) -> bool:
 
 
 def without_detours(outputs: Iterable[Value]) -> list[Value]:
-    """Let each cast to integers read the integers that its input was made of, if it was, unrounded."""
+    """Let each cast to integers read the integers or the float64 that its input was made of, unrounded."""
     outputs = list(outputs)
     order = topological(outputs)
-    if not any(_makes_integers(value) or _subtracts_origin(value) for value in order):
+    wanted = {value.dtype for value in order if _makes_integers(value)}
+    if not wanted and not any(map(_subtracts_origin, order)):
         return outputs
     new: dict[Value, Value] = {}
     exact: dict[Value, Value] = {}  # The same elements in int64 or float64, of float32 values that have them.
+    whole: dict[str, dict[Value, Value]] = {dtype: {} for dtype in wanted}  # Their casts, held in int64.
     for old in order:
         value = new[old] = old.with_inputs(new[source] for source in old.inputs)
-        moved, first = _moved(old), exact.get(old.inputs[0]) if old.inputs else None
-        if _makes_integers(old) and first is not None and first.dtype == "int64":
-            new[old] = cast(first, old.dtype)
-        elif _subtracts_origin(old) and first is not None:
+        moved = _moved(old)
+        if _makes_integers(old) and old.inputs[0] in whole[old.dtype]:
+            new[old] = cast(whole[old.dtype][old.inputs[0]], old.dtype)
+        elif _subtracts_origin(old) and (first := exact.get(old.inputs[0])) is not None:
             operands = first, cast(exact[old.inputs[1]], first.dtype)
             new[old] = cast(Value("subtract", operands, old.shape, first.dtype), "float32")
-        elif is_implicit_cast(old) and np.dtype(old.inputs[0].dtype).kind in "iu":
-            exact[old] = cast(value.inputs[0], "int64")
-        elif is_implicit_cast(old) and old.inputs[0].dtype == "float64":
-            exact[old] = value.inputs[0]
-        elif moved and all(source in exact for source in moved):
-            inputs = [*map(exact.__getitem__, moved), *value.inputs[len(moved) :]]
-            if len(types := {source.dtype for source in inputs[: len(moved)]}) == 1:
-                exact[old] = Value(old.op, inputs, old.shape, types.pop(), **old.attrs)
+        elif is_implicit_cast(old) and old.inputs[0].dtype != "bool":
+            data = value.inputs[0]
+            exact[old] = data if data.dtype == "float64" else cast(data, "int64")
+            for dtype, casts in whole.items():
+                casts[old] = _held_in_int64(data, dtype)
+        elif moved:
+            if all(x in exact for x in moved) and len({exact[x].dtype for x in moved}) == 1:
+                exact[old] = _moving(value, [exact[source] for source in moved])
+            for dtype, casts in whole.items():
+                if any(source in casts for source in moved):
+                    parts = [casts[x] if x in casts else _held_in_int64(new[x], dtype) for x in moved]
+                    casts[old] = _moving(value, parts)
     return [new[value] for value in outputs]
+
+
+def _held_in_int64(x: Value, dtype: str) -> Value:
+    """Return int64 that gives the same `dtype` as `x` does. Floats stop at its limits, but integers wrap."""
+    return cast(cast(x, dtype) if x.dtype.startswith("float") else x, "int64")
+
+
+def _moving(move: Value, parts: list[Value]) -> Value:
+    """Return the same move of other elements, which may be of another type."""
+    return Value(move.op, [*parts, *move.inputs[len(parts) :]], move.shape, parts[0].dtype, **move.attrs)
+
+
+def in_float32(array: NDArray[Any], read_as: Collection[str]) -> NDArray[Any]:
+    """Return the data for an input in float32, unless that would change it in a type that it is read as."""
+    with np.errstate(over="ignore"):
+        rounded = np.asarray(array, np.float32)
+    casts = set(INTEGERS).intersection(read_as) if rounded is not array else ()
+    is_same = all(np.array_equal(converted(array, dtype), converted(rounded, dtype)) for dtype in casts)
+    return rounded if is_same else array
 
 
 def types_read(outputs: Iterable[Value]) -> defaultdict[Value, set[str]]:

@@ -1,6 +1,5 @@
 """The ops that a network keeps whole, for losses and files to recognise, and how they expand."""
 
-import math
 from collections.abc import Iterable, Set
 from numbers import Real
 
@@ -11,6 +10,7 @@ from adamas.graph.attention.nodes import Attention
 from adamas.graph.casts import through_floats
 from adamas.graph.dtypes import INTEGERS
 from adamas.graph.recurrence import cells
+from adamas.graph.row_checks import with_check
 from adamas.graph.rows import mixes_rows
 from adamas.graph.spatial import resize, transposed, volumes, windows
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
@@ -60,7 +60,7 @@ def if_training(x: Value, otherwise: Value) -> Value:
 def embedding(table: Value, indices: Value) -> Value:
     """Return the table's rows at `indices`.
 
-    The host checks those of an input before anything runs. An integer that was computed gives NaN instead.
+    The host checks those of an input before anything runs. Integers that were computed get a row check.
     """
     if table.has_rows:
         raise AdamasError("An embedding's table must be a weight.")
@@ -69,7 +69,7 @@ def embedding(table: Value, indices: Value) -> Value:
     if indices.dtype not in INTEGERS:
         return rows
     is_valid = (indices >= 0) & (indices < table.shape[0])
-    return ops.where(is_valid[(..., *[None] * (table.ndim - 1))], rows, math.nan)
+    return with_check("index", is_valid[(..., *[None] * (table.ndim - 1))], rows)
 
 
 def shifted(logits: Value, axis: int = -1) -> Value:

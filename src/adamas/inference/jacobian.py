@@ -11,7 +11,7 @@ from adamas.devices.base import Array, require_on_host
 from adamas.errors import AdamasError, reporting_exhaustion
 from adamas.formats.jacobian import differentiable_inputs, jacobian_network, output_count
 from adamas.formats.lengths import with_shapes
-from adamas.graph.casts import needs_unrounded_data
+from adamas.graph.casts import in_float32, needs_unrounded_data, types_read
 from adamas.graph.value import Shape
 from adamas.inference.predictor import Predictor
 from adamas.nn.weight_store import Pin, WeightStore
@@ -43,7 +43,8 @@ class Differentiator:
             state, lambda whole: jacobian_network(with_shapes(whole, row_shapes)), host_rows=self.count
         )
         outputs = [port.value for port in network.outputs]
-        self._dtype = None if needs_unrounded_data(outputs) else np.float32  # One type means one program.
+        self._may_round, types = not needs_unrounded_data(outputs), types_read(outputs)
+        self._types = [types[port.value] for port in network.inputs]
         self._positions = np.arange(DEFAULT_BATCH, dtype=np.float32) % self.count
 
     def quickly(self, x: Sequence[Array], rows: int) -> list[Array] | None:
@@ -63,8 +64,10 @@ class Differentiator:
         step = max(_ELEMENTS_IN_A_PART // size // DEFAULT_BATCH, 1) * DEFAULT_BATCH
         for start in range(0, lines, step):
             rows, positions = np.divmod(np.arange(start, min(start + step, lines)), self.count)
-            with np.errstate(over="ignore"):
-                inputs = [*(np.asarray(a[rows], self._dtype) for a in x), positions.astype(np.float32)]
+            inputs = [a[rows] for a in x]
+            if self._may_round:  # One type means one program.
+                inputs = list(map(in_float32, inputs, self._types))
+            inputs.append(positions.astype(np.float32))
             self._predictor(inputs, None, [array[start : start + step] for array in results], pins)
         return results
 

@@ -17,14 +17,14 @@ from adamas.compiler.plan import Computation
 from adamas.data.numbers import check_out, numeric
 from adamas.devices.base import Array, require_on_host
 from adamas.devices.cache import building
-from adamas.errors import AdamasError, reporting_exhaustion
+from adamas.errors import AdamasError, RowError, reporting_exhaustion
 from adamas.formats.buckets import sequence_inputs
 from adamas.graph import ops, primitives
-from adamas.graph.casts import needs_unrounded_data, poisoned, types_read
+from adamas.graph.casts import in_float32, needs_unrounded_data, poisoned, types_read
 from adamas.graph.composites import drawn_in_inference
 from adamas.graph.dtypes import integer_type_of
-from adamas.graph.value import ROWS, UNKNOWN, Shape
-from adamas.graph.views import MAX_TABLE_ROWS
+from adamas.graph.row_checks import needs_error, problems_in
+from adamas.graph.value import ROWS, UNKNOWN, Shape, constant
 from adamas.graph.walk import topological
 from adamas.inference.padded import predict_groups, predict_ragged, refuse_out_for_lists
 from adamas.nn.network import Network, Port
@@ -34,6 +34,7 @@ from adamas.tracing.step import CompiledStep, RecentItems, named_results
 from adamas.tracing.trace import Trace
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
 from adamas.training.forward import InferenceNoise, trace_inference
+from adamas.training.inputs.array_checks import is_finite
 from adamas.training.inputs.indices import index_limits
 from adamas.training.inputs.ports import check_inputs, input_arrays, per_port
 from adamas.training.inputs.ragged import ragged_groups
@@ -46,6 +47,9 @@ _MAX_SMALL_PARAMETERS = 1_000_000
 _MAX_SMALL_ACTIVATIONS = 65_536
 _MAX_SMALL_OPS = 300
 _MAX_FAST_PATHS = 16
+
+FAILED_ROWS = "failed rows"
+"""The result of a prediction that is NaN for each row that fails a check, and else 0."""
 
 FastPath = Callable[..., Any]
 
@@ -65,13 +69,20 @@ def prediction_step(state: ModelState, network: Network, spec: InputSpec, batch:
 def trace_prediction(
     trace: Trace, state: ModelState, network: Network, spec: InputSpec, batch: int
 ) -> Computation:
-    outputs = [port.value for port in network.outputs]
+    """Trace the outputs, and `FAILED_ROWS` if one of them has no number to spare for a failed check."""
+    outputs = named_results([port.value for port in network.outputs])
     inputs = zip(network.inputs, spec.inputs, strict=True)
     if floats := [port.value for port, (_, dtype) in inputs if dtype.startswith("float")]:
         # This is NaN for a row with any NaN or infinity, which a tanh or a stride could otherwise hide.
         poison = reduce(add, (ops.sum(primitives.reshape(x * 0, (ROWS, x.size)), axis=1) for x in floats))
-        outputs = [poisoned(y, primitives.reshape(poison, (ROWS, *(1,) * (y.ndim - 1)))) for y in outputs]
-    return trace.computation(named_results(trace_inference(trace, state, network, spec, outputs)), batch)
+        for name, y in outputs.items():
+            outputs[name] = poisoned(y, primitives.reshape(poison, (ROWS, *(1,) * (y.ndim - 1))))
+    if needs_error(outputs.values()):
+        outputs[FAILED_ROWS] = primitives.broadcast(constant(0), (ROWS,))
+    results = dict(
+        zip(outputs, trace_inference(trace, state, network, spec, list(outputs.values())), strict=True)
+    )
+    return trace.computation(results, batch)
 
 
 class Predictor:
@@ -193,8 +204,7 @@ class Predictor:
         fast_path = self._use_fast_path(paths, network)
         if fast_path is None:
             return False
-        with np.errstate(over="ignore"):
-            x = tuple(np.asarray(array, integer_type_of(array.dtype) or np.float32, "C") for array in x)
+        x = tuple(np.asarray(a, integer_type_of(a.dtype) or a.dtype, "C") for a in x)
         if paths.host_copy:
             paths.host_copy.refresh()
         if fast_path(*x, *y) is None:
@@ -214,9 +224,14 @@ class Predictor:
         arrays, store = named_inputs(x) | named_results(y), self._state.store
         pins = pins or {store: store.pin()}
         noise = InferenceNoise(self._state, step)
+        flags = arrays[FAILED_ROWS] = np.zeros(len(x[0]), np.float32)  # Most steps leave them alone.
         for run in Pace(batch, work=step.program.work).runs(0, len(x[0])):
             part = {name: array[run] for name, array in arrays.items()}
             step.run(part | noise.arrays(run), run.stop - run.start, pins)
+        for row in np.flatnonzero(flags).tolist():
+            if all(is_finite(array[row]) for array in x):  # Else it has no answer in any case.
+                problems = problems_in(port.value for port in network.outputs)
+                raise RowError(row, f"of x has no answer. {problems}")
 
     def _use_fast_path(self, paths: "_FastPaths", network: Network) -> FastPath | None:
         """Return the fast path for this network's lengths, and have the next call try it first."""
@@ -236,16 +251,16 @@ class _FastPaths:
         self.network = derive(state.network) if derive else state.network
         self.takes_sequences = bool(sequence_inputs(self.network))
         self._may_round = self.takes_sequences and not needs_unrounded_data(self.network.values)
+        types = types_read(port.value for port in self.network.outputs)
+        self._types = {number: types[port.value] for number, port in enumerate(self.network.inputs)}
         self.host_copy = None if self.store.device.name == "cpu" else _HostCopy(self.store, state.weights)
         self._by_shapes: RecentItems[FastPath | None] = RecentItems(_MAX_FAST_PATHS)
 
     def shared_form(self, x: tuple[Array, ...]) -> tuple[Array, ...]:
         """Convert sequences to float32 if that changes no result, so that a length needs just one program."""
-        integers = (each for each in x if each.dtype.kind in "iu")
-        if not self._may_round or any(max(-int(n.min()), int(n.max())) > MAX_TABLE_ROWS for n in integers):
+        if not self._may_round:
             return x
-        with np.errstate(over="ignore"):
-            return tuple(np.asarray(each, np.float32) for each in x)
+        return tuple(in_float32(each, self._types.get(number, ())) for number, each in enumerate(x))
 
     def get(self, network: Network) -> FastPath | None:
         shapes = tuple(port.value.shape[1:] for port in network.inputs)
@@ -291,13 +306,15 @@ class _FastPaths:
             arrays = copy.arrays()
             weights = {name: arrays[weight] for weight, name in trace.names.items()} | trace.constants
             return build_fast_predict(
-                program, inputs, outputs, weights, (store.clock, copy.clock), max_rows=self._host_rows
+                program, inputs, outputs, weights, (store.clock, copy.clock), FAILED_ROWS, self._host_rows
             )
         step = prediction_step(state, network, spec, batch)
         weights = {name: weight.memory for name, weight in step.weights.items()} | step.constants
         if state.store is not store or not isinstance(step.program, CpuProgram):
             return None  # Another thread has just moved the model.
-        return build_fast_predict(step.program, inputs, outputs, weights, (store.clock, store.readable_clock))
+        return build_fast_predict(
+            step.program, inputs, outputs, weights, (store.clock, store.readable_clock), FAILED_ROWS
+        )
 
 
 class _HostCopy:

@@ -7,7 +7,7 @@ import numpy as np
 from adamas.data.batch_share import BatchShare
 from adamas.devices.base import KernelTime
 from adamas.errors import AdamasError
-from adamas.inference.predictor import prediction_step
+from adamas.inference.predictor import FAILED_ROWS, prediction_step
 from adamas.nn.optimization.optimizers import Optimizer
 from adamas.tracing.step import named_results
 from adamas.training.evaluation import batch_size_for
@@ -72,6 +72,7 @@ def profile_prediction(state: ModelState, given: object, batch_size: int, steps:
     y = [np.empty((len(order), *port.value.shape[1:]), port.value.dtype) for port in network.outputs]
     arrays = named_inputs([array[order] for array in x]) | named_results(y)
     step = prediction_step(state, network, InputSpec(row_types(x)), batch)
+    arrays[FAILED_ROWS] = np.empty(len(order), np.float32)
     arrays |= InferenceNoise(state, step).arrays(slice(0, len(order)))
     return _profile(*step.profile(arrays, len(order)), steps)
 

@@ -15,6 +15,7 @@ from adamas.errors import AdamasError
 from adamas.graph import draws, indexing, ops, primitives, products, views
 from adamas.graph.attention import nodes as attention
 from adamas.graph.open_lengths import positions_along
+from adamas.graph.row_checks import is_check
 from adamas.graph.value import ELEMENTWISE, ROWS, Shape, Value, as_float, describe
 from adamas.graph.walk import rewrite, topological
 from adamas.nn import padding, probabilities
@@ -179,6 +180,17 @@ def _elementwise(old: Value, operands: list[Masked]) -> Masked:
     operands = [x.filled([a for a in x.masks if x.value.shape[a] != old.shape[a]]) for x in operands]
     values, masks = _merge_masks(operands, range(old.ndim), 1 if old.op in ("multiply", "divide") else 0)
     return Masked(old.with_inputs(values), masks)
+
+
+def _where(old: Value, operands: list[Masked]) -> Masked:
+    """If it is a row check, then the padding passes."""
+    if not is_check(old):
+        return _elementwise(old, operands)
+    condition, y, no_answer = operands
+    is_valid = condition.filled(list(condition.masks), 1).value
+    for axis, mask in y.masks.items():
+        is_valid |= ~padding.broadcastable(mask, axis, old.ndim)
+    return Masked(old.with_inputs([is_valid, y.value, no_answer.value]), y.masks)
 
 
 def _away_from_zero(old: Value, operands: list[Masked]) -> Masked:
@@ -430,6 +442,7 @@ _RULES: Mapping[str, Rule] = {
     **dict.fromkeys((*ELEMENTWISE, "dropout", "if_training"), _elementwise),
     **dict.fromkeys(_UNBOUNDED_AT_ZERO, _away_from_zero),
     **dict.fromkeys(("uniform", "length", "positions_along", *draws.OPS), _unchanged),
+    "where": _where,
     "cumsum": _cumsum,
     **dict.fromkeys(("attention", "attention_weights"), _attention),
     "cumprod": _cumprod,

@@ -94,7 +94,7 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
             versions.clear()
         version = versions.get(key := arguments.key)
         if version is not None and version.casts_arguments and not version.suits(arguments):
-            version = versions.get(key := (key, *map(_integer_type, arguments.arrays)))
+            version = versions.get(key := (key, *map(_unrounded_type, arguments.arrays)))
         if version is None or not version.is_current:
             with refusing_host_randomness(function, arguments.static):
                 version = TracedFunction(function, arguments)
@@ -130,9 +130,11 @@ def _traced_type(array: Any) -> str:
     return array._view.dtype if isinstance(array, Tensor) else default_dtype(array)
 
 
-def _integer_type(array: Any) -> str | None:
-    """Return the type that holds a NumPy array's integers exactly, or None if it has none."""
-    return None if isinstance(array, Tensor) else integer_type_of(array.dtype)
+def _unrounded_type(array: Any) -> str | None:
+    """Return the type that holds a NumPy array's integers or float64 exactly, or None for any other."""
+    if isinstance(array, Tensor):
+        return None
+    return "float64" if array.dtype == np.float64 else integer_type_of(array.dtype)
 
 
 def _nonempty(array: Any) -> Any:
@@ -219,7 +221,7 @@ class TracedFunction:
         self._is_streamed = self._context.device.name != "cpu" and not self._returns_tensors
         """Whether arrays travel to a GPU and back as one step's entries, which allocates nothing there."""
         self.casts_arguments: dict[int, str | None] = {}
-        """The `_integer_type` of each argument that the function casts to integers, by its number."""
+        """The `_unrounded_type` of each argument that the function casts to integers, by its number."""
         self.step = self._compile(trace, results, arguments.arrays)
         self.nested = nesting_like(result_tree)
         """Puts the results in the tuples, lists and dictionaries that the function returned."""
@@ -233,8 +235,8 @@ class TracedFunction:
         return self.step.is_current and not self._captures.have_changed()
 
     def suits(self, arguments: Arguments) -> bool:
-        """Return whether arguments with the same key also have integers where this version reads them."""
-        return all(_integer_type(arguments.arrays[n]) == dtype for n, dtype in self.casts_arguments.items())
+        """Return whether arguments with the same key also have the types that this version casts."""
+        return all(_unrounded_type(arguments.arrays[n]) == dtype for n, dtype in self.casts_arguments.items())
 
     @outside_user_code
     def _compile(self, trace: Trace, results: dict[str, Value], arrays: Sequence[Any]) -> CompiledStep:
@@ -244,11 +246,11 @@ class TracedFunction:
         return CompiledStep(trace, computation, trace.device or self._context.device, _programs)
 
     def _reading_integers(self, writes: Mapping[str, Value], arrays: Sequence[Any]) -> Mapping[str, Value]:
-        """Pass an array of integers as it is if the function casts it to integers, and else as float32."""
+        """Pass an array as it is if the function casts it to integers, and else as float32."""
         types, exact = types_read(writes.values()), {}
         for number, (name, array) in enumerate(zip(self._names, arrays, strict=True)):
             if types[argument := parameter(name, array.shape)].intersection(INTEGERS):
-                dtype = self.casts_arguments[number] = _integer_type(array)
+                dtype = self.casts_arguments[number] = _unrounded_type(array)
                 if dtype is not None:
                     self._dtypes[number] = np.dtype(dtype)
                     exact[argument] = as_float(parameter(name, array.shape, dtype))
@@ -286,11 +288,16 @@ class TracedFunction:
     def _run_on_tensors(self, given: Sequence[Array | Tensor]) -> list[Tensor]:
         context = self._context
         triples = zip(self._names, given, self._dtypes, strict=True)
-        views = {name: view_on(context, array, type_name(dtype)) for name, array, dtype in triples}
+        arrays = {
+            name: context.device.share(_in_c_order(array, dtype))  # No tensor holds float64.
+            if dtype == np.float64
+            else context.for_program(view_on(context, array, type_name(dtype)))
+            for name, array, dtype in triples
+        }
         results = {
             name: context.empty(*shape_and_type) for name, shape_and_type in self._result_types.items()
         }
-        self.step.run({name: context.for_program(view) for name, view in (views | results).items()})
+        self.step.run(arrays | {name: context.for_program(view) for name, view in results.items()})
         return [wrap(context, view) for view in results.values()]
 
 

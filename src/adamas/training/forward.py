@@ -10,6 +10,7 @@ from adamas.devices.base import Array
 from adamas.formats.lengths import with_shapes
 from adamas.graph import draws, ops, primitives
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
+from adamas.graph.row_checks import PROBLEMS, checks_in, without_failed_rows
 from adamas.graph.rows import with_row_count
 from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
@@ -110,7 +111,7 @@ def _bind_parameters(
         table = trace.input(name, (ANY, *value.shape[1:]), dtype)
         return cast(primitives.gather(table, ORDER), value.dtype)
 
-    return rewrite(outputs, rule)
+    return rewrite(without_failed_rows(outputs), rule)
 
 
 def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[Value]:
@@ -148,7 +149,8 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
         values, statistics = _expanded_for_training(network, wanted)
     else:
         values, statistics = expand(wanted, training=False), {}
-    values += statistics.values()
+    checks = checks_in([*values, *statistics.values()])
+    values += [*statistics.values(), *(check.inputs[0] for check in checks)]
 
     bindings = {value: trace.read(weight) for value, weight in state.weight_of.items()}
     for port, value, row in zip(network.inputs, x, rows, strict=True):
@@ -160,7 +162,9 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
 
     for embedding, is_valid in zip(network.embeddings, values[len(outputs) :], strict=False):
         trace.require(is_valid, _index_error(state, embedding.inputs[0]))
-    for statistic, new in zip(statistics, values[len(wanted) :], strict=True):
+    for check, is_valid in zip(checks, values[len(wanted) + len(statistics) :], strict=True):
+        trace.require(is_valid, PROBLEMS[check.attrs["checks"]])
+    for statistic, new in zip(statistics, values[len(wanted) :], strict=False):
         trace.assign(state.weight_of[statistic], new)
     outputs, recorder.added_losses[state] = values[: len(outputs)], values[first_loss : len(wanted)]
     return [primitives.reshape(value, value.shape[1:]) for value in outputs] if lacks_batch_axis else outputs

@@ -16,6 +16,7 @@ from adamas.graph import primitives
 from adamas.graph.composites import FIRST_ROW
 from adamas.graph.gradients import gradients
 from adamas.graph.products import as_sums_of_products
+from adamas.graph.row_checks import problems_in
 from adamas.graph.value import Value, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.nn.weights import Weight, weight_behind
@@ -214,7 +215,11 @@ class TrainStep(FitStep):
             is_finite = np.isfinite(results.sums[0])
             if not is_finite.all():
                 bad = int(is_finite.argmin())
-                snapshot.diverged(f"the loss was {results.sums[0, bad]} at step {first_step + bad}")
+                reason = f"the loss was {results.sums[0, bad]} at step {first_step + bad}"
+                scores = self._scores(self.batch)
+                if problems := problems_in([*scores.losses, *scores.metrics, *scores.shared]):
+                    reason += f". A row may have failed a check. {problems[:-1]}"
+                snapshot.diverged(reason)
         return results
 
     def _run(self, data: Mapping[str, Memory], order: Array, rows: int) -> StepResults:

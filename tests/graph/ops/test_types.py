@@ -247,13 +247,3 @@ def test_integers_are_shared_with_numpy_and_by_dlpack():
     assert np.shares_memory(np.from_dlpack(shared), array)
     with pytest.raises(ad.AdamasError, match="cannot be shared"):
         ad.tensor(array, dtype="int64", copy=False)
-
-
-@pytest.mark.parametrize("is_masked", [False, True])
-def test_a_cast_does_not_make_a_bad_index_look_valid(is_masked):
-    x = ad.Input((2, 1))
-    indices = (ad.Masking()(x) if is_masked else x)[..., 0] - 1
-    found = (ops.take(np.array([2.0, 1.0]), indices) * 2).astype("int32")
-    classes, again = ad.Model(x, [found, ops.take(np.arange(5.0), found)]).predict([[[2], [9]]])
-    assert classes.tolist() == [[2, 2**31 - 1]]
-    np.testing.assert_array_equal(again, [[2, np.nan]])

@@ -38,11 +38,15 @@ class RowSpec:
     """The types in which the program reads an input."""
 
     @property
+    def is_truncated(self) -> bool:
+        return not set(INTEGERS).isdisjoint(self.read_as)
+
+    @property
     def exact_range(self) -> tuple[int, int]:
         """The integers for which it makes no difference that an input is converted to float32 first."""
         if "uint8" in self.read_as:
             return 0, 255
-        return (-(2**24), 2**24) if set(INTEGERS).intersection(self.read_as) else (-(2**63), 2**63 - 1)
+        return (-(2**24), 2**24) if self.is_truncated else (-(2**63), 2**63 - 1)
 
 
 def build_fast_predict(
@@ -51,12 +55,14 @@ def build_fast_predict(
     outputs: Sequence[RowSpec],
     weights: Mapping[str, Array],
     versions: tuple[Array, Array],
+    failures_name: str,
     max_rows: int = _MAX_BUFFER_ELEMENTS,
 ) -> Callable[..., Any] | None:
     """Return the builtin `predict(*inputs, *outs)`, or None if even one row is better shared among threads.
 
     `versions` are two int64 counters: the version of the model's weights, and the version that `weights`
-    hold. The function declines while they differ.
+    hold. The function declines while they differ, and if the program flags a row in the array
+    `failures_name`.
     """
     row_work = max(program.work // program.batch, 1)
     if row_work > _MAX_WORK_OF_ONE_ROW:
@@ -73,14 +79,24 @@ def build_fast_predict(
             allocate(dtype.itemsize * rows * size).view(dtype).reshape(rows, *spec.shape)
         )
         limits = 0 if spec.index_limits is None else address_of(spec.index_limits)
-        records += ArrayRecord(
-            len(spec.shape), size, address_of(shape), address_of(buffer), dtype.num, limits, *spec.exact_range
-        )
+        layout = len(spec.shape), size, address_of(shape), address_of(buffer), dtype.num
+        records += ArrayRecord(*layout, limits, *spec.exact_range, spec.is_truncated)
+    failures = 0
+    if failures_name in program.plan.arrays:
+        arrays[failures_name] = allocate(4 * rows).view(np.float32)
+        failures = address_of(arrays[failures_name])
     workspace = program.new_workspace()
     workspace.set_arrays([arrays[name] for name in program.plan.arrays], rows)
     version, readable_version = map(address_of, versions)
     code = program.scheduler.address, program.task_function, workspace.setup.address, workspace.step.address
     table = PredictTable(
-        version, readable_version, rows, _MAX_WORK_WITH_GIL // row_work, len(inputs), len(specs), *code
+        version,
+        readable_version,
+        rows,
+        _MAX_WORK_WITH_GIL // row_work,
+        len(inputs),
+        len(specs),
+        *code,
+        failures,
     )
     return make_builtin(predict, [*table, *records], (program, workspace, arrays, specs, shapes, versions))

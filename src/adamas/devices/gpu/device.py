@@ -7,13 +7,14 @@ from adamas.compiler.planner import make_plan
 from adamas.devices.base import Array, Device
 from adamas.devices.eager import Eager
 from adamas.devices.gpu.eager import GpuEager
-from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
+from adamas.devices.gpu.memory import WHOLE_PARTS, DeviceArray, HostArray, device_type
 from adamas.devices.gpu.program import GpuProgram, arena_bytes
 from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.runtime import Runtime
 from adamas.devices.gpu.tuning import best_tile
 from adamas.errors import AdamasError
-from adamas.graph.value import Value
+from adamas.graph import dtypes, ops, primitives
+from adamas.graph.value import Value, cast, name_of, parameter
 from adamas.graph.walk import rewrite
 from adamas.kernels.gpu.families import tile_choices
 from adamas.kernels.gpu.limits import Limits
@@ -22,7 +23,22 @@ from adamas.kernels.gpu.tiles import Tile
 
 
 def gpu_plan(computation: Computation, limits: Limits) -> Plan:
-    """Plan a computation for a GPU with these limits, with float64 inputs narrowed to float32."""
+    """Plan a computation for a GPU with these limits, with float64 inputs narrowed to float32.
+
+    A cast to integers reads a second array instead, of the input's whole parts.
+    """
+    per_step = set(computation.per_step)
+
+    def with_whole_parts(value: Value) -> Value:
+        if value.op != "cast" or value.dtype not in dtypes.INTEGERS or value.inputs[0].dtype != "float64":
+            return value
+        (data,) = value.inputs
+        array, *order = data.inputs or [data]  # It is a parameter, or the rows that are gathered from one.
+        whole = parameter(WHOLE_PARTS + name_of(array), array.shape, "int64")
+        if name_of(array) in per_step:
+            per_step.add(name_of(whole))
+        whole = primitives.gather(whole, *order) if order else whole
+        return cast(ops.clip(whole, *dtypes.limits(value.dtype)), value.dtype)
 
     def narrow(value: Value) -> Value:
         if value.dtype == device_type(value.dtype):
@@ -35,9 +51,11 @@ def gpu_plan(computation: Computation, limits: Limits) -> Plan:
             )
         return Value(value.op, value.inputs, value.shape, device_type(value.dtype), **value.attrs)
 
-    writes = dict(zip(computation.writes, rewrite(computation.writes.values(), narrow), strict=True))
+    values = rewrite(rewrite(computation.writes.values(), with_whole_parts), narrow)
+    writes = dict(zip(computation.writes, values, strict=True))
     # No weight is packed here, so there is nothing to gain from a setup.
-    return make_plan(replace(computation, writes=writes, steady=frozenset()), GpuTarget(limits))
+    narrowed = replace(computation, writes=writes, per_step=frozenset(per_step), steady=frozenset())
+    return make_plan(narrowed, GpuTarget(limits))
 
 
 class GpuDevice(Device):

@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from adamas.devices.base import Array
 from adamas.devices.gpu.runtime import Allocation, Runtime
+from adamas.graph.dtypes import converted
 
 _PIECE_BYTES = 32 << 20
 
@@ -14,6 +16,15 @@ _PIECE_BYTES = 32 << 20
 def device_type(dtype: str) -> str:
     """Return the type that an array has on a GPU. Many have no float64, so it is narrowed for all."""
     return "float32" if dtype == "float64" else dtype
+
+
+WHOLE_PARTS = "whole parts of "
+"""What the name starts with of the int64 that the host makes of float64 data, for casts to integers."""
+
+
+def whole_parts(memory: "Array | HostArray") -> "Array | HostArray":
+    """Return float64 data truncated to int64."""
+    return memory.whole_parts if isinstance(memory, HostArray) else converted(memory, "int64")
 
 
 def as_bytes(array: Array) -> Array:
@@ -54,6 +65,10 @@ class HostArray:
         self.dtype = device_type(host.dtype.name)
         self.resident: DeviceArray | None = None
         self.is_streamed = is_streamed
+
+    @cached_property
+    def whole_parts(self) -> "HostArray":
+        return HostArray(converted(self.host, "int64"), is_streamed=self.is_streamed)
 
     @property
     def bytes_to_move(self) -> int:

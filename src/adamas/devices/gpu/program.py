@@ -11,7 +11,7 @@ from adamas.compiler.plan import Arena, Buffer, Exchange, Kernel, Plan, launches
 from adamas.devices.base import KernelTime, Memory, Program, check_array, type_name
 from adamas.devices.gpu.commands import LoadedCommands, commands, in_order
 from adamas.devices.gpu.exchanges import SegmentedStep
-from adamas.devices.gpu.memory import DeviceArray, HostArray, device_type
+from adamas.devices.gpu.memory import WHOLE_PARTS, DeviceArray, HostArray, device_type, whole_parts
 from adamas.devices.gpu.records import RecordLayout
 from adamas.devices.gpu.rings import HostArrays, Rings
 from adamas.devices.gpu.runtime import Allocation, Call, OutOfMemoryError, Runtime
@@ -41,6 +41,7 @@ class GpuProgram(Program):
         self._moving_names = [*self._in_records, *layout.tables]
         self._resident_names = [name for name in plan.arrays if name not in self._moving_names]
         self._orders = _orders(plan)
+        self._truncated = [name for name in plan.arrays if name.startswith(WHOLE_PARTS)]
 
         limits, dialect = runtime.limits, runtime.dialect
         self.commands = list(commands(plan, limits, dialect, self._passing, tile_of))
@@ -61,6 +62,7 @@ class GpuProgram(Program):
         return Passing.POINTER if buffer.home in self._resident_names else Passing.OFFSET
 
     def run(self, arrays: Mapping[str, Memory], rows: int, version: object = None) -> None:
+        arrays = self._with_whole_parts(arrays)
         with killable(self.plan.work * rows // self._layout.batch), self._runtime.session():
             resident = self._prepare(arrays, rows)
             host_arrays = partial(self._host_arrays, arrays, resident)
@@ -92,6 +94,7 @@ class GpuProgram(Program):
 
     def profile(self, arrays: Mapping[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time the kernels one by one, and then time a second run in which they follow at once."""
+        arrays = self._with_whole_parts(arrays)
         with self._runtime.session():
             resident = self._prepare(arrays, rows)
             calls, seconds = self._calls(resident), np.zeros(len(self.commands) + 2)
@@ -107,6 +110,10 @@ class GpuProgram(Program):
         steps = rows / self._layout.batch
         timed = zip(self.commands, seconds[1:-1].tolist(), strict=True)
         return [KernelTime(c.name, spent, c.flops * steps) for c, spent in timed], max(elapsed, seconds.sum())
+
+    def _with_whole_parts(self, arrays: Mapping[str, Memory]) -> Mapping[str, Memory]:
+        parts = {name: whole_parts(arrays[name.removeprefix(WHOLE_PARTS)]) for name in self._truncated}
+        return {**arrays, **parts} if parts else arrays
 
     def _prepare(self, arrays: Mapping[str, Memory], rows: int) -> dict[str, DeviceArray]:
         """Check the arrays, and return those on the device. Either all tables are there, or none."""

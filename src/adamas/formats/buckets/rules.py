@@ -11,6 +11,7 @@ from dataclasses import replace
 from adamas.formats.buckets import moves
 from adamas.formats.buckets.padded import (
     CannotPadError,
+    Lengths,
     Padded,
     Rewriting,
     Rule,
@@ -26,7 +27,9 @@ from adamas.formats.lengths import rebuild_node
 from adamas.graph import draws, dtypes
 from adamas.graph.attention import nodes
 from adamas.graph.recurrence.cells import GATES, recurrent
+from adamas.graph.row_checks import is_check
 from adamas.graph.value import ELEMENTWISE, UNKNOWN, Value, broadcast_shape
+from adamas.graph.walk import topological
 
 _LINEAR = frozenset(
     {
@@ -83,7 +86,21 @@ def _elementwise(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Pa
         has_gradient = source in rewriting.from_weights and source.dtype == "float32"
         if lengths and is_repeated and has_gradient and old.has_rows:
             values[place] = chosen(all_real(shape, lengths), values[place], 1)
+    if is_check(old) and lengths:  # Padding passes.
+        if not old.has_rows and not is_lifted:
+            return _checked_by_host(rewriting, Value("where", values, shape, old.dtype), lengths)
+        values[0] |= ~all_real(shape, {axis + is_lifted: length for axis, length in lengths.items()})
     return Padded(Value(old.op, values, shape, old.dtype, **old.attrs), lengths, is_lifted)
+
+
+def _checked_by_host(rewriting: Rewriting, choice: Value, lengths: Lengths) -> Padded:
+    """Turn a check of values without rows, such as the places in a table, into a condition of the lengths."""
+    if any(value.op == "parameter" for value in topological(choice.inputs[:1])):
+        raise CannotPadError("A value without rows has no one length.")
+    shape = (1, *choice.shape)
+    is_real = all_real(shape, {axis + 1: length for axis, length in lengths.items()})
+    rewriting.require((choice.inputs[0] | ~is_real).all(tuple(range(1, len(shape)))))
+    return Padded(choice, lengths)
 
 
 def _resize(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:

@@ -13,7 +13,7 @@ from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.c import pipeline
 from adamas.formats.c.literals import C_TYPES, DTYPES, FLOATS, number as literal
-from adamas.formats.c.lowering import Tables, lower, used_embeddings
+from adamas.formats.c.lowering import Tables, lower
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
 from adamas.formats.pipeline import exported_pipeline
@@ -180,7 +180,7 @@ class ExportedFunction:
         else:
             sources = [arg.name for arg in (*self.inputs, *self.state)]
             has_bad_input = _any_not_finite([*self.inputs, *self.state])
-        checks_indices = bool(used_embeddings(network))
+        checks_indices = len(results) > len(network.outputs)
 
         def run(targets: Sequence[str], others: Mapping[str, str]) -> list[str]:
             arrays = {name: name for name in tables.names.values()} | dict(others)

@@ -16,6 +16,7 @@ from adamas.graph.casts import without_detours
 from adamas.graph.composites import drawn_in_inference, expand
 from adamas.graph.dtypes import promoted
 from adamas.graph.interpreter import interpret
+from adamas.graph.row_checks import failed_rows
 from adamas.graph.value import ROWS, Value, as_float, cast, name_of, parameter
 from adamas.graph.walk import rewrite, substitute, topological
 from adamas.nn.network import Network
@@ -32,17 +33,15 @@ def check_limit(count: int, limit: int, what: str, fix: str = "Export it as ONNX
         raise AdamasError(f"the model has {count:,} {what}, but the limit for C is {limit:,}. {fix}")
 
 
-def used_embeddings(network: Network) -> list[Value]:
-    """Return the embedding lookups that the outputs depend on."""
-    return [v for v in topological(port.value for port in network.outputs) if v.op == "embedding"]
-
-
 def _count_bad_indices(network: Network) -> list[Value]:
-    """Return a list that holds each row's number of invalid indices, or nothing without embeddings."""
+    """Return a list that holds each row's number of failed checks, or nothing if there is none to fail."""
+    outputs = [port.value for port in network.outputs]
     counts = []
-    for table, indices in (embedding.inputs for embedding in used_embeddings(network)):
+    for table, indices in (value.inputs for value in topological(outputs) if value.op == "embedding"):
         is_valid = (indices >= 0) & (indices < table.shape[0]) & ops.equal(ops.floor(indices), indices)
         counts.append(ops.sum(primitives.reshape(ops.where(is_valid, 0, 1), (ROWS, indices.size)), 1))
+    if (has_failed := failed_rows(outputs)) is not None:
+        counts.append(primitives.broadcast(as_float(has_failed), (ROWS,)))
     return [reduce(add, counts)] if counts else []
 
 
@@ -57,7 +56,7 @@ def _for_plain_kernels(value: Value) -> Value:
 
 
 def lower(network: Network, input_types: Sequence[str], output_types: Sequence[str]) -> list[Value]:
-    """Return the outputs in primitive ops, and then the count of invalid indices if there is one."""
+    """Return the outputs in primitive ops, and then the count of failed checks if there is one."""
     outputs = [cast(port.value, dtype) for port, dtype in zip(network.outputs, output_types, strict=True)]
     if found := drawn_in_inference(outputs):
         raise AdamasError(

@@ -22,6 +22,7 @@ from adamas.graph.dtypes import DTYPES, INTEGERS
 from adamas.graph.ops.shapes import checked_shape
 from adamas.graph.products import batched_matmul
 from adamas.graph.recurrence.cells import GATES, OPTIONAL, Recurrence, recurrent
+from adamas.graph.row_checks import PROBLEMS, with_check
 from adamas.graph.spatial import windows
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
@@ -84,6 +85,14 @@ def _read_dtype(node: Node, allowed: tuple[str, ...]) -> str:
 
 def _read_cast(node: Node, x: Value) -> Value:
     return ops.cast(x, _read_dtype(node, DTYPES))
+
+
+def _read_where(node: Node, condition: Value, x1: Value, x2: Value) -> Value:
+    choice = elementwise("where", condition, x1, x2)
+    if (kind := optional(node, "checks", str)) is None:
+        return choice
+    one_of("checks", kind[:60], PROBLEMS)
+    return with_check(kind, *choice.inputs[:2])
 
 
 def _read_constant(node: Node) -> Value:
@@ -310,7 +319,7 @@ OPS: Mapping[str, OpFormat] = {
     **{name: _without_fields(name, 1) for name in ("erf", "floor", "sin", "cos")},
     "arctan2": _without_fields("arctan2", 2),
     **{cell: _recurrent(cell) for cell in GATES},
-    "where": _without_fields("where", 3),
+    "where": OpFormat("where", 3, _read_where, lambda value: dict(value.attrs)),
     **{name: _without_fields(name, 2) for name in ("floor_divide", "mod", *sorted(ONLY_FOR_INTEGERS))},
     "to_float": _without_fields("cast", 1, as_float),
     "cast": OpFormat("cast", 1, _read_cast, lambda value: {"dtype": value.dtype}),

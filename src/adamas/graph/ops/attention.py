@@ -1,7 +1,7 @@
 """The public op of attention."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
@@ -9,14 +9,10 @@ from adamas.arguments import flag, number
 from adamas.errors import AdamasError
 from adamas.graph.attention import nodes
 from adamas.graph.methods import for_tensors_too
-from adamas.graph.ops.elementwise import equal, where
+from adamas.graph.ops.elementwise import equal
 from adamas.graph.ops.random import random_uniform
+from adamas.graph.row_checks import PROBLEMS, with_check
 from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe
-
-_ADDITIVE_MASK = (
-    "A mask is true, or 1, where a query may see a key. Pass negative numbers as the bias, which is "
-    "attention_bias= in a layer and bias= in ops.dot_product_attention."
-)
 
 
 @for_tensors_too
@@ -85,32 +81,24 @@ def with_masks(
     a = nodes.Attention(query, key, value, bias, tuple(map(as_mask, masks)), None, scale, is_causal)
     if number("dropout", dropout, 0, 1):
         a = nodes.with_dropout(a, dropout, lambda queries: random_uniform(queries.shape[:3]))
-    return nan_if_additive(nodes.attention(a), masks)
+    return nodes.attention(a)
 
 
 def as_mask(mask: object) -> Value:
-    """Return a mask as booleans. Numbers count as true unless they are 0. See `nan_if_additive` too."""
-    value = as_value(mask)
-    if value.op == "cast" and value.inputs[0].dtype == "bool":
-        return value.inputs[0]
-    return value if value.dtype == "bool" else ~equal(value, 0)
-
-
-def nan_if_additive(y: Value, masks: Iterable[object]) -> Value:
-    """Refuse masks with negative numbers. A network cannot stop, so there such a row of `y` becomes NaN.
+    """Return a mask as booleans. Numbers count as true unless they are 0, and negative ones are refused.
 
     In PyTorch a mask of floats is added to the scores. Here its zeros would hide the wrong keys.
     """
-    for mask in map(as_value, masks):
-        if {"bool", "uint8"} & {mask.dtype, mask.inputs[0].dtype if mask.op == "cast" else None}:
-            continue
-        if not mask.has_rows and (recorder := CAPTURE.get()):
-            recorder.require(~(mask < 0), _ADDITIVE_MASK)
-        elif mask.op == "array":
-            if (mask.attrs["elements"].array < 0).any():
-                raise AdamasError(_ADDITIVE_MASK)
-        else:
-            is_additive = (mask < 0).any(tuple(range(mask.has_rows, mask.ndim)))
-            poison = where(is_additive, math.nan, 0)
-            y = y + poison.reshape((*poison.shape, *(1,) * (y.ndim - poison.ndim)))
-    return y
+    value = as_value(mask)
+    if value.op == "cast" and value.inputs[0].dtype == "bool":
+        return value.inputs[0]
+    if value.dtype == "bool":
+        return value
+    if not value.has_rows and (recorder := CAPTURE.get()):
+        recorder.require(~(value < 0), PROBLEMS["mask"])
+    elif value.op == "array":
+        if (value.attrs["elements"].array < 0).any():
+            raise AdamasError(PROBLEMS["mask"])
+    elif value.dtype != "uint8":
+        value = with_check("mask", ~(value < 0), value)
+    return ~equal(value, 0)

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from adamas.graph import value
-from adamas.graph.casts import keeping_no_answer
 from adamas.graph.dtypes import INTEGERS, checked_dtype, integer_type_of
 from adamas.graph.methods import for_tensors_too
 from adamas.graph.ops import operators
@@ -15,9 +14,8 @@ from adamas.graph.value import Operand, Value, as_exact, as_value, elementwise
 def cast(x: Value, dtype: DTypeLike) -> Value:
     """Convert the elements of `x` to another type. No gradient flows through an integer or a bool.
 
-    A float is truncated towards 0, and one past the type's range gives the nearest limit. NaN gives 0, but
-    in a network the NaN of a bad index gives the largest integer. An integer that does not fit wraps round.
-    Any number but 0 is true.
+    A float is truncated towards 0, and one past the type's range gives the nearest limit. NaN gives 0. An
+    integer that does not fit wraps round. Any number but 0 is true.
 
     Args:
         x: An array of any shape.
@@ -33,8 +31,8 @@ def cast(x: Value, dtype: DTypeLike) -> Value:
         return Value("cast", (source,), source.shape, name)
     if name == "float32" and source.dtype in INTEGERS:  # A later cast to integers must not skip this one.
         return Value("cast", (source,), source.shape, name, rounds=True)
-    if name in INTEGERS and source.dtype == "float32":
-        return keeping_no_answer(source, name)
+    if name in INTEGERS and (numbers := value.plain_numbers(x)).dtype == np.float64 and numbers.size:
+        return value.array_constant(numbers, name)  # They must not be rounded to float32 first.
     return value.cast(source, name)
 
 

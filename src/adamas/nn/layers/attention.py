@@ -12,7 +12,7 @@ from adamas.errors import AdamasError
 from adamas.graph import composites, ops, primitives
 from adamas.graph.attention import nodes
 from adamas.graph.open_lengths import positions_along, reshape_to
-from adamas.graph.ops.attention import as_mask, nan_if_additive
+from adamas.graph.ops.attention import as_mask
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_float, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, as_for_matrix
@@ -146,9 +146,7 @@ class _Attention(Layer):
         features = s.output_shape or query.shape[-1:]
         y = self._dense(scope, "output", y, (s.heads, s.value_depth), features)
         y = primitives.reshape(y, (*y.shape[:-1], *features))
-        results = [y, layout.as_scores(weights, s.heads)] if return_attention_scores else [y]
-        results = [nan_if_additive(result, terms.values()) for result in results]
-        return results if return_attention_scores else results[0]
+        return [y, layout.as_scores(weights, s.heads)] if return_attention_scores else y
 
     def _attend(self, a: nodes.Attention[Value], scope: Scope) -> tuple[Value, Value]:
         """Return the heads' results, and their weights before dropout."""

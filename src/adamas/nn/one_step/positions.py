@@ -100,7 +100,7 @@ class TimeReader:
 
         match value.op:
             case op if op in ELEMENTWISE:
-                return Value(op, map(broadcast, value.inputs), shape, value.dtype)
+                return Value(op, map(broadcast, value.inputs), shape, value.dtype, **value.attrs)
             case "broadcast" | "broadcast_to":
                 return primitives.broadcast(broadcast(x), shape)
             case "positions_along":

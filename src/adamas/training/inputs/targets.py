@@ -8,13 +8,16 @@ import numpy as np
 from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError, RowError
-from adamas.graph.value import describe
+from adamas.graph.casts import in_float32, types_read
+from adamas.graph.dtypes import INTEGERS
+from adamas.graph.value import ROWS, describe, parameter
 from adamas.nn.optimization.losses import TargetKind
 from adamas.training.inputs.array_checks import check_finite, first_bad
 from adamas.training.inputs.free_form import Nesting, StepObjective, free_array, free_classes
 from adamas.training.inputs.ports import arrays_per_port, per_port, port_title
-from adamas.training.inputs.spec import Fields
+from adamas.training.inputs.spec import Fields, unpacked
 from adamas.training.losses.heads import Head
+from adamas.training.losses.user_scores import row_scores
 from adamas.training.objective import Objective
 
 
@@ -39,8 +42,10 @@ def check_targets(
                     "or write them as functions of (targets, outputs)."
                 )
             entries = _check_dictionary(name, given[n], rows)
-            arrays.append(np.hstack([e.reshape(rows, -1) for e in entries.values()], dtype=np.float32))
-            fields.append((place, tuple((key, entry.shape[1:]) for key, entry in entries.items())))
+            layout = tuple((key, entry.shape[1:]) for key, entry in entries.items())
+            joined = np.hstack([entry.reshape(rows, -1) for entry in entries.values()])
+            arrays.append(_in_float32(joined, head, layout))
+            fields.append((place, layout))
         else:
             arrays.append(_check_target(name, given[n], rows, head))
     return objective, tuple(arrays), tuple(fields)
@@ -100,7 +105,18 @@ def _check_target(name: str, given: object, rows: int, head: Head) -> Array:
     if takes_labels:
         _check_sums_to_1(name, y, may_be_padding=head.port.mask is not None)
     # A step takes any int32 targets for labels.
-    return y.astype(np.float32) if y.dtype == np.int32 else y
+    return _in_float32(y, head) if y.dtype == np.int32 else y
+
+
+def _in_float32(y: Array, head: Head, fields: Fields = ()) -> Array:
+    """Convert targets to float32, unless a user's function casts them to integers that this would change."""
+    targets = parameter("targets", (ROWS, *y.shape[1:]))
+    if head.loss_spec.functions and in_float32(y, ["int64"]).dtype != np.float32:
+        given = unpacked(targets, fields) if fields else targets
+        scores = [row_scores("loss", each, given, head.output, len(y)) for each in head.loss_spec.functions]
+        if types_read(scores)[targets].intersection(INTEGERS):
+            return y if y.dtype == np.float64 else y.astype(np.int64)
+    return y.astype(np.float32, copy=False)
 
 
 def _check_other_shape(name: str, y: Array, head: Head, could_be_labels: bool) -> Array:
@@ -116,7 +132,7 @@ def _check_other_shape(name: str, y: Array, head: Head, could_be_labels: bool) -
         return _check_labels(name, y, classes=head.port.value.shape[-1])
     y = free_array(name, y)
     check_finite(name, y)
-    return y.astype(np.float32) if y.dtype == np.int32 else y
+    return _in_float32(y, head) if y.dtype == np.int32 else y
 
 
 def _row_error(name: str, row: int, problem: str) -> RowError:

@@ -14,6 +14,7 @@ from adamas.formats.keras.layer_config import LayerConfig
 from adamas.graph import ops, primitives
 from adamas.graph.attention import nodes
 from adamas.graph.open_lengths import positions_along
+from adamas.graph.ops.attention import as_mask
 from adamas.graph.value import Value
 from adamas.nn.layers import attention, simple_attention
 from adamas.nn.scope import Scope
@@ -91,7 +92,7 @@ def _mask_from(argument: Any, call: KerasCall) -> Value | None:
     if argument is None:
         return None
     mask = argument.value if isinstance(argument, KerasTensor) else call._constant(argument)
-    return mask if mask.dtype == "bool" else ~ops.equal(mask, 0)
+    return as_mask(mask)
 
 
 def erases_masks(class_name: str, version: Version) -> bool:

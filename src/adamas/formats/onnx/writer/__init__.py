@@ -9,6 +9,7 @@ families.
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import helper, version_converter
 
@@ -34,6 +35,7 @@ from adamas.formats.onnx.writer.converter import GraphConverter
 from adamas.formats.onnx.writer.pipeline import PipelineNodes
 from adamas.formats.pipeline import exported_pipeline
 from adamas.graph.casts import declared_types, without_detours
+from adamas.graph.row_checks import failed_rows, needs_error
 from adamas.graph.value import ROWS, Value, as_float, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.nn.network import Network
@@ -124,6 +126,12 @@ def _typed_inputs(network: Network) -> list[Value]:
     ]
 
 
+def _nan_where(op: GraphBuilder, has_failed: str, results: list[Value]) -> str:
+    """Return a column of NaN for failed rows, and else 0. If a result cannot show that, they stop the run."""
+    numbers = np.array([0, np.nan][: 1 if needs_error(results) else 2], np.float32)
+    return op("Gather", numbers, op("Reshape", op("Cast", has_failed, to=element_type("int64")), [ROWS, 1]))
+
+
 def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | None) -> onnx.GraphProto:
     network = contents.network
     values = [port.value for port in network.inputs] if pipeline else _typed_inputs(network)
@@ -141,9 +149,12 @@ def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | 
         (port.value for port in network.outputs), {port.value: as_float(x) for port, x in pairs}
     )
     results = keeping_nan(without_detours(results))
-    converter.convert(results)
+    has_failed = failed_rows(results)
+    flags = [] if has_failed is None else [has_failed]
+    converter.convert([*results, *flags])
 
     unchecked = [] if pipeline and pipeline.checks_rows else [p.name for p in inputs if p.kind == FLOAT]
+    unchecked += [_nan_where(op, converter.tensor(flag), results) for flag in flags]
     nan_guard = nan_unless_finite(op, unchecked) if unchecked else None
     outputs = []
     for name, result in zip(output_names, results, strict=True):

@@ -1,10 +1,10 @@
 """Checking the indices that an op is given.
 
 A bad index is an error on tensors and arrays, under `jit`, and wherever it is a constant. A network cannot
-raise one while it runs, so there it gives NaN. Along a masked axis, indices count only the real steps.
+raise one while it runs, so there the row has no answer. Along a masked axis, indices count only the real
+steps.
 """
 
-import math
 from collections.abc import Sequence
 from functools import reduce
 from operator import and_
@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adamas.errors import AdamasError
-from adamas.graph.dtypes import float32_would_round, limits
+from adamas.graph.dtypes import float32_would_round
 from adamas.graph.methods import Concrete
 from adamas.graph.ops.counting import constant_like, real_length
-from adamas.graph.ops.elementwise import equal, floor, sqrt, where
+from adamas.graph.ops.elementwise import equal, floor, where
+from adamas.graph.row_checks import with_check
 from adamas.graph.value import (
     CAPTURE,
     UNKNOWN,
@@ -119,14 +120,5 @@ def flat_indices(parts: Sequence[Checked], lengths: Shape) -> Checked:
 
 
 def nan_unless(is_valid: Value | None, result: Value) -> Value:
-    """Return `result`, with NaN wherever it comes from a bad index.
-
-    The integers that float32 would round get their largest number instead, which is a bad index in its turn.
-    """
-    if is_valid is None:
-        return result
-    if result.dtype in ("int32", "int64"):
-        return where(is_valid, result, limits(result.dtype)[1])
-    if is_valid.is_masked:  # A square root ignores padding, where a NaN would spoil the weights' gradients.
-        return result * sqrt(where(is_valid, 1, -1))
-    return where(is_valid, result, math.nan)
+    """Return `result`, with no answer for a row in which any of it comes from a bad index."""
+    return result if is_valid is None else with_check("index", is_valid, result)

@@ -8,7 +8,7 @@ result is the output, or a list of several.
 For anything unusual it returns None without having written to the user's arrays, and Python takes over.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -38,6 +38,8 @@ class PredictTable(NamedTuple):
     run_task: Word
     setup_header: Word
     step_header: Word
+    failures: Word
+    """0, or the address of a float32 for each row, which the plan sets to NaN if the row is an error."""
     setup_version: Word = -1
     """The version with which the plan's setup last ran."""
     is_busy: Word = 0
@@ -57,6 +59,8 @@ class ArrayRecord(NamedTuple):
     lowest_integer: Word
     highest_integer: Word
     """An input's integers outside these two are declined, since the network needs them unconverted."""
+    is_truncated: Word
+    """1 if an input is cast to integers. A float64 is then declined if rounding could change the result."""
     # The rest describe the array of the present call. Strides are in bytes.
     array: Word = 0
     type_number: Word = 0
@@ -91,6 +95,9 @@ class _Generator:
             self._run_job(table.step_header, self.rows.get())
         # A long run releases the GIL, so another thread may have begun to write the weights meanwhile.
         k.require(k.same(version, k.atomic_load(readable_version)))
+        with k.when(k.differ(table.failures, 0)):
+            for row in k.each(self.rows.get()):
+                k.require(k.peek(table.failures + row * 4, "float32") <= 0)
         self._find_outputs()
         # From here on no Python code can run, so no array changes between its check and its use.
         for number, record in self._records(table.inputs, table.arrays):
@@ -138,11 +145,13 @@ class _Generator:
         k.store(record.array, array)
         k.store(record.type_number, k.type_number(array))
 
-    def _elements(self, places: ArrayRecord, *, is_output: bool) -> Iterator[tuple[Place, Place, Expr]]:
+    def _elements(
+        self, places: ArrayRecord, *, is_output: bool, types: Sequence[str] = _TYPES
+    ) -> Iterator[tuple[Place, Place, Expr]]:
         """Emit loops that yield each element's places in the array and the buffer, and its index in a row."""
         k, record = self.k, ArrayRecord._make(map(self.k.load, places))
         data = k.data(record.array)
-        for dtype in _TYPES:
+        for dtype in types:
             stored = dtype if is_output and dtype in DTYPES else "float32"
             with k.when(k.is_type(record.type_number, dtype)):
                 for row in k.each(self.rows.get()):
@@ -157,6 +166,8 @@ class _Generator:
         k, limits = self.k, self.k.load(record.index_limits)
         k.require(reduce(or_, (k.is_type(k.load(record.type_number), dtype) for dtype in _TYPES)))
         lowest, highest = k.load(record.lowest_integer), k.load(record.highest_integer)
+        with k.when(k.differ(k.load(record.is_truncated), 0)):
+            self._require_same_whole_parts(record)
         for in_array, in_buffer, index in self._elements(record, is_output=False):
             element = k.load(in_array)
             if element.dtype in ("int32", "int64"):
@@ -168,6 +179,13 @@ class _Generator:
                 is_in_range = (number >= 0) & (number < limit)
                 truncated = k.convert(k.convert(k.select(is_in_range, number, 0), "int32"), element.dtype)
                 k.require((limit <= 0) | (is_in_range & k.same(truncated, element)))
+
+    def _require_same_whole_parts(self, record: ArrayRecord) -> None:
+        k = self.k
+        for in_array, _, _ in self._elements(record, is_output=False, types=["float64"]):
+            element = k.load(in_array)
+            k.require(abs(element) <= 2**24)
+            k.require(k.same(k.convert(element, "int32"), k.convert(k.convert(element, "float32"), "int32")))
 
     def _run_job(self, address: Expr, rows: Expr) -> None:
         no_pool, one_thread = self.k.word(0), self.k.word(1)
