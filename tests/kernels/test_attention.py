@@ -76,6 +76,17 @@ def test_every_tile_of_a_gpu_matches_the_interpreter(device, seed, monkeypatch):
         assert_close(actual, expected, floor=1)
 
 
+@pytest.mark.slow
+def test_second_derivatives_with_a_depth_of_one(device):
+    """Each head is then a column, whose elements are not neighbours in memory."""
+    q, k, v = (parameter(name, (ROWS, 3, 2, 1)) for name in "qkv")
+    (first,) = gradients(nodes.attention(nodes.Attention(q, k, v)), [v], q)
+    outputs = gradients(first, [k], v)
+    random = np.random.default_rng(0)
+    arrays = {name: random.standard_normal((2, 3, 2, 1), np.float32) for name in "qkv"}
+    assert_close(Compiled(device, outputs, 2)(arrays, 2)[0], interpret(outputs, arrays, 2)[0])
+
+
 @pytest.mark.parametrize("length", [512, 8192])
 def test_a_gpu_keeps_no_scores(length):
     scene = Scene(length, length, (4, 2), (32, 32), "hk", ("bk", "bq"), is_causal=True, rate=0.1)

@@ -138,14 +138,17 @@ def without_transposes(value: Value) -> Value:
 
 
 def _reading_through_transposes(product: Value) -> Value:
-    """Fold a `batched_matmul`'s transposes into its `axes`, if a matrix keeps a contiguous axis."""
+    """Fold a `batched_matmul`'s transposes into its `axes`, if a matrix keeps a contiguous axis.
+
+    An axis of length 1 does not count, since the kernels would then take the other to be contiguous.
+    """
     inputs, orders = [], []
     for operand in product.inputs:
         x, axes = operand, tuple(range(operand.ndim))
         found = x, axes
         while x.op == "transpose":
             x, axes = x.inputs[0], tuple(x.attrs["axes"][axis] for axis in axes)
-            if math.prod(x.shape[max(axes[-2:]) + 1 :]) == 1:
+            if any(x.shape[a] > 1 and math.prod(x.shape[a + 1 :]) == 1 for a in axes[-2:]):
                 found = x, axes
         inputs.append(found[0])
         orders.append(found[1])
