@@ -70,10 +70,13 @@ def _along_axis(value: Value) -> RowUse | None:
     return RowUse(range(len(value.inputs))) if value.attrs["axis"] > 0 else None
 
 
-def _take(value: Value) -> RowUse:
-    if not value.attrs["axis"]:
-        return RowUse([1], Need.REQUIRED)
-    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]])
+def _stacked(need: Need) -> Rule:
+    """Return the rule of an op whose inputs each have the result's first axis, or are broadcast along it."""
+    return lambda value: RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], need)
+
+
+def _take(value: Value) -> RowUse | None:
+    return _stacked(Need.NONE)(value) if value.attrs["axis"] else RowUse([1], Need.REQUIRED)
 
 
 def _scatter(value: Value) -> RowUse | None:
@@ -97,14 +100,6 @@ def _product(*inputs: int, keeps_rows: bool) -> Rule:
     return lambda value: None if "strip" in value.attrs else RowUse(inputs, Need.FASTER, keeps_rows)
 
 
-def _stacked_product(value: Value) -> RowUse:
-    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], Need.FASTER)
-
-
-def _attention(value: Value) -> RowUse:
-    return RowUse([n for n, x in enumerate(value.inputs) if x.shape[0] == value.shape[0]], Need.FASTER)
-
-
 def _scan(value: Value) -> RowUse:
     parameters = value.attrs["body"].parameters
     return RowUse([n for n, inner in enumerate(parameters) if inner.has_rows], Need.REQUIRED)
@@ -122,7 +117,7 @@ RULES: Mapping[str, Rule] = {
     "sum": _sum,
     "max": lambda value: RowUse([0]) if value.attrs["start"] > 0 else None,
     "matmul": _product(0, keeps_rows=True),
-    "batched_matmul": _stacked_product,
+    **dict.fromkeys(("batched_matmul", *FUSED), _stacked(Need.FASTER)),
     "outer_sum": _product(0, 1, keeps_rows=False),
     **dict.fromkeys((*_IMAGE_OPS, *_POOLS, "final", "history"), _always(0, need=Need.REQUIRED)),
     **dict.fromkeys(
@@ -130,7 +125,6 @@ RULES: Mapping[str, Rule] = {
     ),
     "conv_kernel_grad": _always(0, 1, need=Need.REQUIRED, keeps_rows=False),
     **dict.fromkeys(("random", "gather"), _always(need=Need.REQUIRED)),
-    **dict.fromkeys(FUSED, _attention),
     "scan": _scan,
     "take": _take,
     "scatter": _scatter,

@@ -33,7 +33,7 @@ def scatter(
         shape = scattered_shape(x.shape, indices.shape, updates.shape, axis)
     if x.dtype != updates.dtype or x.dtype == "bool":
         x, updates = cast(x, "float32"), cast(updates, "float32")
-    inputs = x, views.as_indices(indices, shape[axis]), updates
+    inputs = x, views.index_operand(indices, shape[axis]), updates
     return Value("scatter", inputs, shape, x.dtype, axis=axis, reduction=reduction)
 
 

@@ -1,6 +1,6 @@
 """The ops that the library builds on but that users do not call. Their arguments are not checked."""
 
-from adamas.graph.dtypes import INTEGERS
+from adamas.graph.dtypes import accumulated
 from adamas.graph.value import ROWS, UNKNOWN, Shape, Value, as_number, cast, constant
 
 
@@ -15,7 +15,7 @@ def broadcast(x: Value, shape: Shape) -> Value:
 
 def as_summand(x: Value) -> Value:
     """Return `x` in the type of its sums. Integers add up in int64, as in NumPy."""
-    return cast(x, "int64" if x.dtype in INTEGERS else "float32")
+    return cast(x, accumulated([x.dtype]))
 
 
 def reduce(op: str, x: Value, axes: set[int]) -> Value:

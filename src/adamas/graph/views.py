@@ -87,7 +87,7 @@ def flip(x: Value, axis: int) -> Value:
     return sliced(x, axis, (None, None, -1))
 
 
-def subscript(x: Value, key: object) -> Value:
+def basic_subscript(x: Value, key: object) -> Value:
     """Return `x[key]` by NumPy's basic indexing."""
     keys: list[Any] = list(key) if isinstance(key, tuple) else [key]
     ends = (end for k in keys if isinstance(k, slice) for end in (k.start, k.stop, k.step))
@@ -225,7 +225,7 @@ def take(x: Value, indices: Value, axis: int) -> Value:
             f"Cannot take along axis {axis} of {describe(x.shape)} at indices of {describe(indices.shape)}."
         )
     shape = broadcast_around(axis, lengths[axis], x.shape, lengths) if axis else (*lengths, *x.shape[1:])
-    return Value("take", (x, as_indices(indices, x.shape[axis])), shape, x.dtype, axis=axis)
+    return Value("take", (x, index_operand(indices, x.shape[axis])), shape, x.dtype, axis=axis)
 
 
 def aligned(shape: Shape, rank: int, axis: int) -> Shape:
@@ -241,7 +241,7 @@ def broadcast_around(axis: int, length: int, *shapes: Shape) -> Shape:
     return tuple(length if a == axis else lengths.pop() for a, lengths in enumerate(others))
 
 
-def as_indices(indices: Value, length: int) -> Value:
+def index_operand(indices: Value, length: int) -> Value:
     """Return `indices` in a type that kernels clamp, and that can name every entry of an axis this long."""
     if indices.dtype == "float32" and length > MAX_TABLE_ROWS and length is not UNKNOWN:
         raise AdamasError(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from adamas.graph.dtypes import INTEGERS, limits
+from adamas.graph.dtypes import INTEGERS, nearest
 from adamas.kernels import integers, trigonometry
 from adamas.kernels.language import Expr, polynomial
 
@@ -130,7 +130,7 @@ def erf(x: Expr) -> Expr:
 
 
 def normal_density(x: Expr) -> Expr:
-    """Where the result would be denormal, the power of two is 0."""
+    """Return the standard normal density, or 0 where that would be denormal."""
     k = x.builder
     square = k.select(x * x > 176, 176, x * x)
     n, power = _nearest_power(square, -0.5)
@@ -166,8 +166,8 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     k, size = a.builder, integers.remainder_of_floats(abs(a), abs(b))
     quotient = (a - k.select(a < 0, -size, size)) / b - k.select((size > 0) & ((a < 0) ^ (b < 0)), 1, 0)
     below = floor(quotient)
-    nearest = k.select(quotient - below > 0.5, below + 1, below)
-    return k.select(abs(b) > 0, k.select(abs(a) < math.inf, nearest, math.nan), a / b)
+    whole = k.select(quotient - below > 0.5, below + 1, below)
+    return k.select(abs(b) > 0, k.select(abs(a) < math.inf, whole, math.nan), a / b)
 
 
 def _native(op: str) -> Callable[..., Expr]:
@@ -179,10 +179,8 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **{op: _native(op) for op in ("less", "less_equal", "equal")},
     **{f.__name__: f for f in (maximum, minimum, relu, exp, expm1, log, log1p, sigmoid, tanh, erf, floor)},
     **{f.__name__: f for f in (trigonometry.sin, trigonometry.cos, trigonometry.arctan2)},
-    **{f.__name__: f for f in (mod, floor_divide)},
+    **{f.__name__: f for f in (mod, floor_divide, normal_density, normal_cdf)},
     "where": lambda condition, a, b: condition.builder.select(condition, a, b),
-    "normal_density": normal_density,
-    "normal_cdf": normal_cdf,
     "gelu": lambda x: x * normal_cdf(x),
     "stop_gradient": lambda x: x,
     "elu": lambda x: x.builder.select(x > 0, x, expm1(x)),
@@ -195,8 +193,7 @@ REDUCERS = {"sum": (FUNCTIONS["add"], 0.0), "max": (FUNCTIONS["maximum"], -math.
 def reducer(op: str, dtype: str) -> tuple[Callable[..., Expr], float]:
     """Return the entry of `REDUCERS` for numbers of this type."""
     combine, identity = REDUCERS[op]
-    low, high = limits(dtype)
-    return combine, min(max(identity, low), high)
+    return combine, nearest(identity, dtype)
 
 
 def apply(op: str, dtype: str, *operands: Expr) -> Expr:

@@ -132,6 +132,10 @@ def minimum(a: Count, b: Count) -> Index:
     return _derived("minimum", (a, b), min(a.low, b.low), min(a.high, b.high))
 
 
+def at_least_zero(count: Index) -> Index:
+    return minimum(count * -1, 0) * -1
+
+
 def ceil_div(number: int, divisor: int) -> int:
     return -(-number // divisor)
 

@@ -10,7 +10,7 @@ from adamas.graph.value import Shape, parameter
 from adamas.kernels.frame import BaseFrame
 from adamas.kernels.functions import REDUCERS
 from adamas.kernels.index import Index
-from adamas.kernels.language import Expr, Place
+from adamas.kernels.language import Expr, Place, View
 
 
 def clamped(f: BaseFrame, place: Place, length: int) -> Index:
@@ -27,14 +27,6 @@ def _merged(axis: int, *shapes: Shape) -> tuple[int, list[Shape]]:
     return runs.index([axis]), [tuple(math.prod(s[a] for a in run) for run in runs) for s in shapes]
 
 
-def _flat(shape: Shape, digits: Sequence[Index]) -> Index:
-    """Return the position, in an array of this shape, that is broadcast to these coordinates."""
-    position = Index(0)
-    for length, digit in zip(shape, digits, strict=True):
-        position = position if length == 1 else position * length + digit
-    return position
-
-
 def _replaced(digits: Sequence[Index], axis: int, digit: Index) -> list[Index]:
     return [*digits[:axis], digit, *digits[axis + 1 :]]
 
@@ -47,11 +39,12 @@ def take(f: BaseFrame) -> None:
         count, width = math.prod(indices.shape), source.size // source.shape[0]
         shapes = [(count, width), (source.shape[0], width), (count, 1)]
     axis, (shape, source_shape, index_shape) = _merged(axis, *shapes)
+    table, places = (View.broadcast(f.input(n).buffer, s) for n, s in enumerate((source_shape, index_shape)))
 
     def read(at: Index, lanes: int) -> Expr:
         digits = at.digits(shape)
-        index = clamped(f, f.input(1, (0,))[_flat(index_shape, digits)], source_shape[axis])
-        return f.load(f.input(0, (0,))[_flat(source_shape, _replaced(digits, axis, index))], lanes)
+        index = clamped(f, places[*digits], source_shape[axis])
+        return f.load(table[*_replaced(digits, axis, index)], lanes)
 
     # The elements of a vector are neighbours in the source only if they share their index.
     is_contiguous = axis < len(shape) - 1 and index_shape[-1] == 1
@@ -73,10 +66,10 @@ def scatter(f: BaseFrame) -> None:
     reduced = [a for a, length in enumerate(lines) if length == 1]
     counts = [visited[a] if visited[a] > 0 else f.rows * -visited[a] for a in reduced]
     cost = shape[axis] + math.prod(Index.of(count).high for count in counts)
-    result = f.output((0,))
+    result = View.broadcast(f.output().buffer, shape)
 
     def read(number: int, own: Shape, digits: Sequence[Index], lanes: int) -> Expr:
-        place = f.input(number, (0,))[_flat(own, digits)]
+        place = View.broadcast(f.input(number).buffer, own)[*digits]
         return f.widen(f.load(place, 1 if own[-1] == 1 else lanes), lanes)
 
     every_line = [1 if a == anchor.attrs["axis"] else length for a, length in enumerate(anchor.shape)]
@@ -85,12 +78,12 @@ def scatter(f: BaseFrame) -> None:
         digits = at.digits(lines)
         for step in f.range(shape[axis]):
             here = _replaced(digits, axis, step)
-            f.store(result[_flat(shape, here)], read(0, start, here, lanes))
+            f.store(result[*here], read(0, start, here, lanes))
         for steps in f.grid(*counts):
             moving = dict(zip(reduced, steps, strict=True))
             here = [moving.get(a, digit) for a, digit in enumerate(digits)]
-            index = clamped(f, f.input(1, (0,))[_flat(indices, here)], shape[axis])
-            place = result[_flat(shape, _replaced(digits, axis, index))]
+            index = clamped(f, View.broadcast(f.input(1).buffer, indices)[*here], shape[axis])
+            place = result[*_replaced(digits, axis, index)]
             f.store(place, combine(f.load(place, lanes), read(2, updates, here, lanes)))
 
 

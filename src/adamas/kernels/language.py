@@ -46,6 +46,12 @@ class View:
         """Return a view in row-major order. The first length is not used."""
         return View(buffer, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
+    @staticmethod
+    def broadcast(buffer: Buffer, shape: Sequence[int]) -> View:
+        """Like `dense`, but an axis of length 1 takes any index."""
+        strides = (0 if n == 1 else math.prod(shape[axis + 1 :]) for axis, n in enumerate(shape))
+        return View(buffer, tuple(strides))
+
     def __getitem__(self, indices: Count | tuple[Count, ...]) -> Place:
         indices = indices if isinstance(indices, tuple) else (indices,)
         return Place(self.buffer, Index.of(sum(i * by for i, by in zip(indices, self.strides, strict=True))))

@@ -10,16 +10,21 @@ from adamas.devices.base import Array
 from adamas.devices.eager import Strided
 from adamas.devices.interrupts import killable
 from adamas.errors import AdamasError
-from adamas.graph.value import Shape, Value, as_float
+from adamas.graph.dtypes import INTEGERS, promoted
+from adamas.graph.value import Shape, Value, as_float, has_integers
 from adamas.nn.user_code import outside_user_code
 from adamas.tracing import views
-from adamas.tracing.eager_context import EagerContext, TensorBase, view_on
+from adamas.tracing.eager_context import EagerContext, TensorBase, exact_view_on, view_on
 
 _MAX_SMALL_PRODUCT = 1 << 15  # In a stack of such products, a launch for each would take most of the time.
 
 
 def matmul(context: EagerContext, a: object, b: object, out: Array | TensorBase | None) -> Strided:
     """Compute `a @ b` for tensors or arrays, write it to `out` if that is given, and return a view of it."""
+    if has_integers((a, b)) and (out is None or has_integers([out])):
+        left, right = exact_view_on(context, a), exact_view_on(context, b)
+        if promoted([left.dtype, right.dtype]) in INTEGERS:
+            return _integer_matmul(context, left, right, out)
     left, right = view_on(context, a), view_on(context, b)
     shape = _result_shape(left.shape, right.shape)
     copy_to = None
@@ -41,12 +46,18 @@ def matmul(context: EagerContext, a: object, b: object, out: Array | TensorBase 
     return result
 
 
-def integer_matmul(context: EagerContext, a: Strided, b: Strided) -> Strided:
+def _integer_matmul(context: EagerContext, a: Strided, b: Strided, out: object) -> Strided:
     """Compute `a @ b` in int64 with NumPy, since the tiled kernels would round it."""
     shape = views.check_limits(_result_shape(a.shape, b.shape))
     with killable(math.prod(shape) * a.shape[-1]):
         result = np.matmul(context.eager.to_host(a), context.eager.to_host(b), dtype=np.int64)
-    return context.from_numpy(np.asarray(result), "int64")
+    exact = context.from_numpy(np.asarray(result), "int64")
+    if out is None:
+        return exact
+    target = view_on(context, out)
+    context.check_out(target, shape, target.dtype)
+    context.write(target, exact)
+    return target
 
 
 def _can_accumulate_in(out: Array) -> bool:

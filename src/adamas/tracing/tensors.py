@@ -22,11 +22,11 @@ from adamas.devices.base import Array, require_on_host
 from adamas.devices.eager import Operand, Strided
 from adamas.errors import AdamasError
 from adamas.graph import ops
-from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype, promoted
+from adamas.graph.dtypes import INTEGERS, check_literals, checked_dtype
 from adamas.graph.ops.indexing.checks import OutOfRangeError
 from adamas.graph.ops.operators import constant_power, traced_power
 from adamas.graph.products import product
-from adamas.graph.value import Shape, Value, as_float, as_value, cast, has_integers
+from adamas.graph.value import Shape, Value, as_float, as_value, cast
 from adamas.tracing import dlpack, eager_matmul, tensor_ops, ufuncs, views
 from adamas.tracing.eager_context import (
     EagerContext,
@@ -34,7 +34,6 @@ from adamas.tracing.eager_context import (
     TensorBase,
     eager_context_for,
     eager_context_on,
-    exact_view_on,
     operand_on,
     operands_on,
     view_on,
@@ -55,11 +54,8 @@ def _binary(op: ElementwiseOp, *, reflected: bool = False) -> Callable[[Tensor, 
     def method(self: Tensor, other: Any) -> Any:
         if isinstance(other, Value) or other is None:
             return NotImplemented
-        context = self._context
-        return wrap(
-            context,
-            context.apply(op, operands_on(context, op, (other, self) if reflected else (self, other))),
-        )
+        context, operands = self._context, (other, self) if reflected else (self, other)
+        return wrap(context, context.apply(op, operands_on(context, op, operands)))
 
     return method
 
@@ -417,16 +413,6 @@ def matmul(a: ArrayLike, b: ArrayLike, out: Array | Tensor | None = None) -> Any
         return product(a, b)
     tensor_context = eager_context_for((a, b, out))
     context = tensor_context or eager_context_on("cpu")
-    if has_integers((a, b)) and (out is None or has_integers([out])):
-        left, right = exact_view_on(context, a), exact_view_on(context, b)
-        if promoted([left.dtype, right.dtype]) in INTEGERS:
-            exact = eager_matmul.integer_matmul(context, left, right)
-            if out is None:
-                return wrap(context, exact)
-            target = view_on(context, out)
-            context.check_out(target, exact.shape, target.dtype)
-            context.write(target, exact)
-            return out
     view = eager_matmul.matmul(context, a, b, out)
     if out is not None:
         return out

@@ -10,12 +10,7 @@ from adamas.graph.methods import Concrete
 from adamas.graph.ops import reductions
 from adamas.graph.ops.elementwise import ones_like, where
 from adamas.graph.ops.shapes import reshape
-from adamas.graph.value import (
-    ELEMENTWISE,
-    UNKNOWN,
-    Value,
-    array_constant,
-)
+from adamas.graph.value import ELEMENTWISE, UNKNOWN, Value, array_constant
 
 _KEEPING_AXES = ELEMENTWISE | {
     *("matmul", "softmax", "dropout", "sum", "max", "cumsum", "cumprod"),

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 
 from adamas.graph.dtypes import INTEGERS, promoted
 from adamas.graph.methods import for_tensors_too
-from adamas.graph.ops.integers import as_real
-from adamas.graph.value import Operand, Value, as_value, constant, elementwise
+from adamas.graph.value import Operand, Value, as_float, as_value, constant, elementwise
 
 
 @for_tensors_too
@@ -189,7 +188,7 @@ def leaky_relu(x: Value, negative_slope: float = 0.2) -> Value:
         >>> print(ops.leaky_relu(ad.tensor([-1, 0, 2])).numpy().round(3))
         [-0.2  0.   2. ]
     """
-    x = as_real(as_value(x))
+    x = as_float(x)
     return where(x > 0, x, negative_slope * x)
 
 
@@ -205,7 +204,7 @@ def gelu(x: Value, approximate: bool = False) -> Value:
         >>> print(ops.gelu(ad.tensor([-1, 0, 2])).numpy().round(3))
         [-0.159  0.     1.954]
     """
-    x = as_real(as_value(x))
+    x = as_float(x)
     if approximate:
         return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
     return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))

@@ -14,8 +14,9 @@ from adamas.errors import AdamasError
 from adamas.graph import views
 from adamas.graph.dtypes import accumulated
 from adamas.graph.methods import composed
-from adamas.graph.ops.elementwise import equal, ones_like, where
-from adamas.graph.ops.reductions import cumsum, sum
+from adamas.graph.ops.matrices import diagonal
+from adamas.graph.ops.rearranging import moveaxis
+from adamas.graph.ops.reductions import sum
 from adamas.graph.ops.shapes import reshape, transpose
 from adamas.graph.value import ROWS, UNKNOWN, Value, as_operands, describe
 
@@ -207,7 +208,7 @@ class _Term:
         x = _reshaped(self.x, [lengths[label] for label in labels])
         while repeated := [label for label in labels if labels.count(label) > 1]:
             first, last = labels.index(repeated[0]), labels.rindex(repeated[0])
-            x, labels = _diagonal(x, first, last), labels[:last] + labels[last + 1 :]
+            x, labels = moveaxis(diagonal(x, 0, first, last), -1, first), labels[:last] + labels[last + 1 :]
         return _Term(x, labels)
 
     def summed_except(self, kept: str, *, rows_too: bool = False) -> "_Term":
@@ -229,16 +230,6 @@ def _size(lengths: Iterable[int]) -> int:
 
 def _reshaped(x: Value, shape: Sequence[int]) -> Value:
     return x if x.shape == tuple(shape) else reshape(x, shape)
-
-
-def _diagonal(x: Value, first: int, last: int) -> Value:
-    """Return the elements whose indices along two axes are equal, without the later of those axes."""
-    length = x.shape[first]
-    if length is UNKNOWN or x.is_masked:
-        return sum(where(equal(cumsum(ones_like(x), first), cumsum(ones_like(x), last)), x, 0), last)
-    x = transpose(x, [*range(first + 1), last, *(n for n in range(first + 1, x.ndim) if n != last)])
-    flat = reshape(x, (*x.shape[:first], length * length, *x.shape[first + 2 :]))
-    return flat[*[slice(None)] * first, :: length + 1]
 
 
 def _order(terms: list[_Term], output: str, lengths: Mapping[str, int]) -> list[Any]:

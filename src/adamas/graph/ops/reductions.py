@@ -7,7 +7,7 @@ from typing import Any
 from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import primitives, views
-from adamas.graph.dtypes import INTEGERS
+from adamas.graph.dtypes import accumulated
 from adamas.graph.methods import Axes, Concrete, composed, for_tensors_too
 from adamas.graph.ops.elementwise import abs, exp, log, maximum, stop_gradient, where
 from adamas.graph.ops.integers import as_real, in_reverse_order
@@ -44,7 +44,7 @@ def mean(x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         >>> print(ops.mean(ad.tensor([[1, 2], [3, 5]]), axis=1).numpy().round(3))
         [1.5 4. ]
     """
-    x = as_real(as_value(x))
+    x = as_float(x)
     total = sum(x, axis, keepdims)
     lengths = {a: x.shape[a] for a in sorted(checked_axes(x, axis))}
     if x.is_masked and ROWS in lengths.values():
@@ -197,7 +197,7 @@ def cumsum(x: Value, axis: int | None = None) -> Value:
     axis = views.checked_axis(x, axis, "add along")
     if not isinstance(x, Concrete):
         return views.cumsum(x, axis)
-    sums = x.astype("int64" if x.dtype in INTEGERS else "float32")
+    sums = x.astype(accumulated([str(x.dtype)]))
     _accumulate(transpose(sums, [axis, *(other for other in range(x.ndim) if other != axis)]))
     return sums
 

@@ -13,13 +13,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, reduce
-from operator import and_
+from operator import add, and_
 
 from adamas.compiler.attention import as_result
 from adamas.graph import counter
 from adamas.graph.attention.nodes import Attention, scores_shape
 from adamas.graph.value import Value
-from adamas.kernels.functions import FUNCTIONS, exp, maximum
+from adamas.kernels.functions import exp, maximum
+from adamas.kernels.fused import seed_bits
 from adamas.kernels.gpu.attention_tiles import Block, ScoreTile, Tiles, geometry_for
 from adamas.kernels.gpu.frame import GpuFrame, lane_of
 from adamas.kernels.index import Index, ceil_div, minimum
@@ -77,11 +78,7 @@ class _Pass:
             yield _Visit(self, self.own_head * self.heads_visited + head, (first + block) * self.size)
 
     def view(self, value: Value) -> View:
-        """Return an array in which an axis of length 1 takes any index."""
-        dense = View.dense(self.f.fused.buffer(value), value.shape)
-        return replace(
-            dense, strides=tuple(by * (n != 1) for by, n in zip(dense.strides, value.shape, strict=True))
-        )
+        return View.broadcast(self.f.fused.buffer(value), value.shape)
 
     def block(self, value: Value, head: Index, start: Index) -> Block:
         view = self.view(value)
@@ -166,10 +163,7 @@ class _Visit:
             return lambda tile: tile
         seeds = self.read(a.seeds, lambda query, _: (query, self.head))
         keys = self._each(lambda _, key: f.number(key, "uint32"))
-        bits = [
-            counter.seeded_bits(f.convert(seed * counter.RESOLUTION, "uint32"), key)
-            for seed, key in zip(seeds, keys, strict=True)
-        ]
+        bits = [counter.seeded_bits(seed_bits(seed), key) for seed, key in zip(seeds, keys, strict=True)]
         factors = [f.select(f.reinterpret(each, "int32") < a.threshold, 0, 1 / (1 - a.rate)) for each in bits]
         return lambda tile: [x * factor for x, factor in zip(tile, factors, strict=True)]
 
@@ -206,7 +200,7 @@ def forward(f: GpuFrame) -> None:
 
     reciprocals = [
         f.select(f.apply("equal", total, 0), 0, 1 / total)
-        for total in tiles.reduced([total.get() for total in totals], FUNCTIONS["add"])
+        for total in tiles.reduced([total.get() for total in totals], add)
     ]
     if "result" in p.results:
         p.store("result", [total.get() * by for total, by in zip(sums, reciprocals, strict=True)])
@@ -271,7 +265,7 @@ def backward(f: GpuFrame) -> None:
         if name != "bias":
             p.store(name, vectors if name == "value" else [vector * a.scale for vector in vectors])
         elif not has_whole_bias:
-            p.store_each(name, 0, tiles.reduced(vectors, FUNCTIONS["add"]))
+            p.store_each(name, 0, tiles.reduced(vectors, add))
 
 
 GENERATORS = {"attention_forward": forward, "attention_backward": backward}

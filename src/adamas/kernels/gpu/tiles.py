@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from adamas.kernels import stacks
 from adamas.kernels.gpu.frame import VECTOR, GpuFrame, Grid, lane_of, lanes_for
 from adamas.kernels.gpu.limits import Limits
-from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
+from adamas.kernels.index import Count, Index, at_least_zero, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
 SLICE = 16
@@ -149,12 +149,12 @@ def multiply(f: GpuFrame, tile: Tile, left: Operand, right: Operand, depth: Inde
     matrix, split, down, across = f.groups(matrices.high, splits, *tiles)
     first_row, left, right = matrix * rows.high, left.in_stack(matrix), right.in_stack(matrix)
     if not matrices.is_constant:  # The matrices past the end of a short batch have no rows.
-        rows = minimum(rows, minimum(matrix - matrices, 0) * -rows.high)
+        rows = minimum(rows, at_least_zero(matrices - matrix) * rows.high)
         left = replace(left, extent=rows)
     top, start, first_step = down * tile.rows, across * tile.columns, split * share
     # A group past the end of a short batch has no slices. All of a group's threads count the same.
     length = minimum(minimum(depth - first_step, share), (rows - top) * share)
-    steps = first_step, first_step + length, minimum(length * -1, 0) * -1
+    steps = first_step, first_step + length, at_least_zero(length)
     lanes = lanes_for(columns)
     for row, column, result in products(f, tile, (left, top), (right, start), steps, lanes):
         within = (column // lanes).known(0, columns // lanes - 1) * lanes

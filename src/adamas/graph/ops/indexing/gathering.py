@@ -133,7 +133,7 @@ def subscript(x: Value, key: object) -> Value:
     """Return `x[key]` by NumPy's rules, which for arrays are those of its *advanced indexing*."""
     keys = list(key) if isinstance(key, tuple) else [key]
     if not any(map(is_array_key, keys)):
-        return views.subscript(x, key)
+        return views.basic_subscript(x, key)
     keys = [as_indices(entry) if is_array_key(entry) else entry for entry in keys]
     # Whole numbers count as arrays here. If anything stands between two arrays, their axes go first.
     places = [n for n, entry in enumerate(keys) if is_array_key(entry) or are_whole_numbers([entry])]
@@ -147,7 +147,7 @@ def subscript(x: Value, key: object) -> Value:
             f"The first axis of {describe(x.shape)} is the rows, so an index starts with `:`, and its arrays "
             f"and numbers stand side by side. {_EACH_ROW}"
         )
-    y = views.subscript(x, tuple(basic))
+    y = views.basic_subscript(x, tuple(basic))
     others = [axis for axis in range(y.ndim) if axis not in arrays]
     return _take_at(transpose(y, [*others[:first], *axes, *others[first:]]), list(arrays.values()), first)
 

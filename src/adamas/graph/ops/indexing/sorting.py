@@ -13,7 +13,8 @@ from adamas.graph.ops.counting import constant_like, is_ragged, with_axes
 from adamas.graph.ops.elementwise import equal, where
 from adamas.graph.ops.indexing.checks import unrounded
 from adamas.graph.ops.indexing.gathering import take_unchecked
-from adamas.graph.ops.shapes import reshape, transpose
+from adamas.graph.ops.rearranging import swapaxes
+from adamas.graph.ops.shapes import reshape
 from adamas.graph.value import Operand, Value, as_operands, describe
 
 _MAX_COMPARISONS = 32
@@ -71,13 +72,12 @@ def _sorted(x: Any, axis: int | None, top: int | None = None) -> tuple[Value, Va
     axis = views.checked_axis(x, axis, "sort")
     if top is not None and top > x.shape[axis]:
         raise AdamasError(f"k is {top:,}, but axis {axis} of {describe(x.shape)} is shorter.")
-    swapped = [{axis: x.ndim - 1, x.ndim - 1: axis}.get(a, a) for a in range(x.ndim)]
-    lines: Any = transpose(x, swapped)
+    lines: Any = swapaxes(x, axis, -1)
     if isinstance(lines, Concrete):
         order = constant_like(x, indexing.sorting_order(np.asarray(lines), top is not None, top))
     else:
         order = indexing.argsort(lines, top is not None, top)
-    order = transpose(order, swapped)
+    order = swapaxes(order, axis, -1)
     return take_unchecked(x, order, axis), order
 
 
