@@ -73,3 +73,12 @@ def test_the_padding_of_a_mask_or_of_a_bucket_passes():
     rows = [[1, 9], [4, 1, 4], [1, 8], [4] * 5, [4] * 6]
     found = network(total, (None, 1)).predict([np.array(row)[:, None] for row in rows])
     np.testing.assert_array_equal(found, [1, 6, np.nan, 15, np.nan])
+
+
+def test_an_embedding_passes_over_the_padding_of_computed_integers():
+    def pooled(x):
+        return ad.Embedding(3, 1, embeddings_initializer="ones")(
+            ad.Masking(-1)(x)[..., 0].astype("int32") - 1
+        ).sum(1)
+
+    assert network(pooled, (3, 1)).predict([1, 3, -1]) == 2

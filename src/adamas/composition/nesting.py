@@ -21,6 +21,7 @@ from adamas.nn.layer import Layer, input_like, is_batch, is_building
 from adamas.nn.masks import Masked
 from adamas.nn.nested import INPUT, ITSELF, MODEL, NestedCall
 from adamas.nn.network import LayerRecord, Network, Port
+from adamas.nn.padding import masks_of_output
 from adamas.nn.scope import Scope
 from adamas.nn.user_code import outside_user_code
 from adamas.training.inputs.ports import check_row_counts, per_port
@@ -109,7 +110,7 @@ def _inlined(state: ModelState, x: list[Value], training: bool, is_in_layer: boo
 
 
 def _masked(output: Port) -> Masked:
-    return Masked(output.value, {} if output.mask is None else {1: output.mask})
+    return Masked(output.value, masks_of_output(output.value, output.mask))
 
 
 def _sized(state: ModelState, inputs: Sequence[Masked]) -> Network:

@@ -12,6 +12,7 @@ from adamas.data.preprocessing import Preprocessing
 from adamas.errors import AdamasError
 from adamas.nn.assembly import unique_names
 from adamas.nn.layer import refuse_building_under_jit
+from adamas.nn.masks import Masked
 from adamas.nn.nested import INPUT
 from adamas.nn.network import Port
 from adamas.training.model_state import ModelState
@@ -54,6 +55,8 @@ def _ports(whole: ModelState, what: str, given: object, starts: Sequence[Port]) 
             value, mask = record.output, None
             if what == "outputs":
                 mask = output_masks[value] if value in output_masks else masks_of(network, record).get(1)
+                if value not in output_masks:
+                    value = Masked(value, dict(record.masks)).as_output().value
             ports.append(Port(name, value, mask))
     if not ports:
         raise AdamasError(f"{what} must name at least one layer.")

@@ -35,7 +35,7 @@ from adamas.tracing.trace import Trace
 from adamas.training.evaluation import DEFAULT_BATCH, batch_size_for
 from adamas.training.forward import InferenceNoise, trace_inference
 from adamas.training.inputs.array_checks import is_finite
-from adamas.training.inputs.indices import index_limits
+from adamas.training.inputs.indices import check_masks, index_limits, mask_inputs
 from adamas.training.inputs.ports import check_inputs, input_arrays, per_port
 from adamas.training.inputs.ragged import ragged_groups
 from adamas.training.inputs.spec import InputSpec, named_inputs, row_types
@@ -135,6 +135,8 @@ class Predictor:
             if (result := self.quick(given, out)) is not None:
                 return result if type(result) is list else [result]
         network, x, is_bare = check_inputs(paths.network, given)
+        if not self._derive:  # One step may well be hidden.
+            check_masks(network, x)
         rows, ports = len(x[0]), network.outputs
         batch = batch_size_for(network, batch_size, rows)
         shapes = [(rows, *port.value.shape[1:]) for port in ports]
@@ -179,6 +181,7 @@ class Predictor:
                 "predict", network, [a.shape[1:] for a in x]
             ):
                 return None
+            check_masks(network, x)
             ((_, outputs),) = predict_groups(network, [(np.arange(len(x[0])), x)], run)
             outputs = [y[0, ...] for y in outputs] if is_bare else outputs
         if out is None:
@@ -249,6 +252,7 @@ class _FastPaths:
     ) -> None:
         self._state, self.store, self._host_rows = state, state.store, host_rows
         self.network = derive(state.network) if derive else state.network
+        self._checks_masks = derive is None
         self.takes_sequences = bool(sequence_inputs(self.network))
         self._may_round = self.takes_sequences and not needs_unrounded_data(self.network.values)
         types = types_read(port.value for port in self.network.outputs)
@@ -290,9 +294,10 @@ class _FastPaths:
         spec = InputSpec(tuple((shape, "float32") for shape in shapes))
         batch = batch_size_for(network, None, 1)
         types = types_read(port.value for port in network.outputs)
+        masks = mask_inputs(network) if self._checks_masks else set()
         limits = named_inputs([*zip(network.inputs, index_limits(network), strict=True)])
         inputs = [
-            RowSpec(name, port.value.shape[1:], limit, read_as=types[port.value])
+            RowSpec(name, port.value.shape[1:], limit, read_as=types[port.value], is_mask=port.value in masks)
             for name, (port, limit) in limits.items()
         ]
         outputs = [

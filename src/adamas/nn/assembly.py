@@ -263,7 +263,7 @@ def _masked_output(value: Value) -> masks.Masked:
     output = masks.resolve(as_result(value))
     if axes := output.masks.keys() - {1}:
         if any(source.op == "attention_weights" for source in topological([output.value])):
-            return output.filled(sorted(axes))  # They are there to be looked at, with zeros at the padding.
+            return output.as_output()
         raise AdamasError(
             f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "
             f"leave padding out only along axis 1. Transpose the time axis there. {masks.OWN_MASK_HINT}"

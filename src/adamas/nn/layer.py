@@ -34,7 +34,7 @@ from adamas.nn.user_code import trace
 
 LayerType = TypeVar("LayerType", bound="Layer")
 
-_INPUT_DTYPES = ("float32", "uint8", "int32", "int64")
+_INPUT_DTYPES = ("float32", "bool", "uint8", "int32", "int64")
 
 _CHECKS: dict[object, Callable[[Any], object]] = {
     "ActivationLike": resolve_activation,
@@ -55,8 +55,8 @@ def Input(shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: 
     Args:
         shape: The shape of one row, without the batch axis. A length may be None, for sequences of any
             length or images of any size.
-        dtype: "float32", "uint8", "int32" or "int64". It is only checked: data of any real type is converted
-            to float32 as it is read.
+        dtype: "float32", "bool", "uint8", "int32" or "int64". It is only checked: data of any real type is
+            converted to float32 as it is read.
         name: The key of this input in a dictionary of arrays.
 
     Returns:

@@ -42,6 +42,13 @@ class Masked:
         """Return the value wrapped in a `masked` node, so that ops on it will honour its masks."""
         return _masked_node(self.value, self.masks) if self.masks else self.value
 
+    def as_output(self) -> "Masked":
+        """Return the value with zeros in the padding of the axes after 1. See `padding.masks_of_output`."""
+        value = self.value
+        for axis in sorted(self.masks.keys() - {1}):
+            value = padding.with_marked_padding(value, self.masks[axis], axis)
+        return Masked(value, {axis: mask for axis, mask in self.masks.items() if axis == 1})
+
     def filled(self, axes: Sequence[int], number: float = 0) -> "Masked":
         """Replace the padding along these axes with a number, and drop their masks."""
         value = self.value

@@ -84,6 +84,21 @@ def fill_padding(x: Value, mask: Value, axis: int = 1, number: float = 0) -> Val
     return y > 0 if x.dtype == "bool" else y
 
 
+def with_marked_padding(x: Value, mask: Value, axis: int) -> Value:
+    """Like `fill_padding`, in an op that remembers the mask. An output's own mask is only along axis 1."""
+    y = ops.where(broadcastable(mask, axis, x.ndim), x, 0)
+    return Value(y.op, y.inputs, y.shape, y.dtype, pads=axis)
+
+
+def masks_of_output(y: Value, mask: Value | None) -> dict[int, Value]:
+    """Return the masks of an output by axis: its own, and those of `with_marked_padding`."""
+    masks = {} if mask is None else {1: mask}
+    while "pads" in y.attrs:
+        axis, (is_real, y, _) = y.attrs["pads"], y.inputs
+        masks[axis] = primitives.reshape(is_real, (ROWS, y.shape[axis]))
+    return dict(sorted(masks.items()))
+
+
 def all_real(x: Value, axis: int = 1) -> Value:
     """Return ones of shape (rows, length of `axis`). They are computed from `x`, to follow any length."""
     first = x[tuple(slice(None) if a in (0, axis) else 0 for a in range(x.ndim))]

@@ -176,8 +176,10 @@ class _IntervalAnalysis:
 
     @staticmethod
     def _leaf(value: Value) -> Bounds:
-        if value.op in ("sigmoid", "softmax"):
-            return Bounds(0, 1, frozenset({value.op}), {value.ndim - 1: 1} if value.op == "softmax" else {})
+        if value.op == "sigmoid":
+            return Bounds(0, 1, frozenset({"sigmoid"}))
+        if value.op in ("softmax", "attention_weights"):
+            return Bounds(0, 1, frozenset({"softmax"}), {value.ndim - 1: 1})
         if value.op == "constant":
             return Bounds(*_interval([value.attrs["number"]]), frozenset())
         if value.dtype == "bool":

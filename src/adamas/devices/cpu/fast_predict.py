@@ -36,6 +36,7 @@ class RowSpec:
     """The type of an output."""
     read_as: Collection[str] = ()
     """The types in which the program reads an input."""
+    is_mask: bool = False
 
     @property
     def is_truncated(self) -> bool:
@@ -80,7 +81,7 @@ def build_fast_predict(
         )
         limits = 0 if spec.index_limits is None else address_of(spec.index_limits)
         layout = len(spec.shape), size, address_of(shape), address_of(buffer), dtype.num
-        records += ArrayRecord(*layout, limits, *spec.exact_range, spec.is_truncated)
+        records += ArrayRecord(*layout, limits, *spec.exact_range, spec.is_truncated, spec.is_mask)
     failures = 0
     if failures_name in program.plan.arrays:
         arrays[failures_name] = allocate(4 * rows).view(np.float32)

@@ -89,6 +89,11 @@ def _read_cast(node: Node, x: Value) -> Value:
 
 def _read_where(node: Node, condition: Value, x1: Value, x2: Value) -> Value:
     choice = elementwise("where", condition, x1, x2)
+    if (axis := optional(node, "pads", int)) is not None:
+        shape = tuple(length if n in (0, axis) else 1 for n, length in enumerate(x1.shape))
+        if not 1 < axis < x1.ndim or not x1.has_rows or condition.shape != shape:
+            raise AdamasError("pads must be a later axis than 1, and the condition a mask along it.")
+        return Value("where", choice.inputs, choice.shape, choice.dtype, pads=axis)
     if (kind := optional(node, "checks", str)) is None:
         return choice
     one_of("checks", kind[:60], PROBLEMS)

@@ -12,7 +12,13 @@ from adamas.graph.methods import for_tensors_too
 from adamas.graph.ops.elementwise import equal
 from adamas.graph.ops.random import random_uniform
 from adamas.graph.row_checks import PROBLEMS, with_check
-from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe
+from adamas.graph.value import CAPTURE, Value, as_float, as_value, describe, plain_numbers
+
+ONLY_ZEROS = (
+    "holds only zeros, which here hide every key, but as a bias hide none. Pass booleans, or pass the "
+    "bias as attention_bias= in a layer, or as bias= in ops.dot_product_attention."
+)
+"""The end of the message for a mask of floats that may have been meant to be added."""
 
 
 @for_tensors_too
@@ -40,7 +46,7 @@ def dot_product_attention(
         bias: Numbers to add to the scores, which broadcast to (batch, heads, queries, keys). Minus infinity
             hides a key.
         mask: Booleans that broadcast likewise, and are true where a query may see a key. A negative number
-            is an error, or in a network makes its row NaN.
+            is an error, or in a network makes its row NaN. Floats that are all 0 are an error too.
         scale: The factor of the products, by default `1 / sqrt(depth)`.
         is_causal: Whether query `i` sees only the keys up to `i`.
         flash_attention: Keras's switch. It has no effect, since the kernels are always fused.
@@ -96,9 +102,13 @@ def as_mask(mask: object) -> Value:
         return value
     if not value.has_rows and (recorder := CAPTURE.get()):
         recorder.require(~(value < 0), PROBLEMS["mask"])
+        if value.dtype == "float32":
+            recorder.require(~equal(value, 0).all(), f"The mask {ONLY_ZEROS}")
     elif value.op == "array":
         if (value.attrs["elements"].array < 0).any():
             raise AdamasError(PROBLEMS["mask"])
+        if plain_numbers(mask).dtype.kind == "f" and not value.attrs["elements"].array.any():
+            raise AdamasError(f"The mask {ONLY_ZEROS}")
     elif value.dtype != "uint8":
         value = with_check("mask", ~(value < 0), value)
     return ~equal(value, 0)

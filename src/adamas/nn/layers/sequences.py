@@ -9,6 +9,7 @@ import numpy as np
 from adamas.arguments import number, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import composites, open_lengths, ops, views
+from adamas.graph.dtypes import INTEGERS
 from adamas.graph.value import ROWS, Value, describe
 from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike, resolve_initializer
@@ -16,7 +17,7 @@ from adamas.nn.layer import Layer, layer_class
 from adamas.nn.layers.spatial.windows import check_sequence
 from adamas.nn.masks import Masked
 from adamas.nn.network import Role
-from adamas.nn.padding import MaskOrder, order_of
+from adamas.nn.padding import MaskOrder, fill_padding, order_of
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope
 
@@ -78,6 +79,8 @@ class Embedding(Layer):
     def build(self, x: Value, scope: Scope) -> Value:
         role = Role.SPARSE if self.sparse_updates else Role.TRAINED
         table = scope._weight_from(self, "embeddings", (self.input_dim, self.output_dim), role=role)
+        if scope.mask is not None and x.dtype in INTEGERS:  # The padding need not name an entry.
+            x = fill_padding(x, scope.mask)
         if self.mask_zero:
             if x.ndim != 2:
                 raise AdamasError(f"mask_zero needs indices of shape (rows, time), not {describe(x.shape)}.")

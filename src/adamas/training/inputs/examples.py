@@ -14,7 +14,7 @@ from adamas.errors import AdamasError, renumbering_rows
 from adamas.formats.buckets import padded_to
 from adamas.training.inputs.array_checks import check_finite
 from adamas.training.inputs.free_form import StepObjective
-from adamas.training.inputs.indices import check_indices
+from adamas.training.inputs.indices import check_indices, check_masks
 from adamas.training.inputs.ports import check_inputs, per_port, port_title
 from adamas.training.inputs.ragged import Group, picked_rows, ragged_groups
 from adamas.training.inputs.spec import (
@@ -191,6 +191,7 @@ def check_examples(
         return replace(examples, weights=weights)
     else:
         network, inputs, _ = check_inputs(objective.unsized, x, skip_indices=skip_input_values)
+        check_masks(network, inputs)
         objective = objective.for_network(network)
     rows = len(inputs[0])
     if not rows:

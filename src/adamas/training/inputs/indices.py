@@ -1,4 +1,4 @@
-"""Checking the indices that embeddings will look up, since kernels do not check them.
+"""Checking the inputs that embeddings look up, since kernels do not check them, and those that are masks.
 
 A network's indices are always elements of its inputs, at most sliced or reshaped, so the interpreter can
 compute them exactly and cheaply.
@@ -9,8 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from adamas.devices.base import Array, require_on_host
-from adamas.errors import RowError
+from adamas.errors import AdamasError, RowError
 from adamas.graph.interpreter import interpret
+from adamas.graph.ops.attention import ONLY_ZEROS
+from adamas.graph.row_checks import checks_in
 from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
 from adamas.nn.network import Network
@@ -38,6 +40,26 @@ def check_indices(network: Network, x: Sequence[Array]) -> None:
                     f"of x has index {values[where]:.17g}, but {name} has {length} entries, "
                     f"for the whole numbers 0 to {length - 1}.{hint}",
                 )
+
+
+def check_masks(network: Network, x: Sequence[Array]) -> None:
+    """Raise for a mask of floats that are all 0, which no negative number shows to be meant as a bias."""
+    for port, array in zip(network.inputs, x, strict=True):
+        are_zeros = array.dtype.kind == "f" and array.size and not (array.flat[0] or array.any())
+        if are_zeros and port.value in mask_inputs(network):
+            raise AdamasError(f"The mask {port.name!r} {ONLY_ZEROS}")
+
+
+def mask_inputs(network: Network) -> set[Value]:
+    """Return the inputs that attention reads as masks, perhaps with other axes."""
+    found = set()
+    for check in checks_in(port.value for port in network.outputs):
+        source = check.inputs[1]
+        while source.op in ("reshape", "transpose", "broadcast", "broadcast_to"):
+            source = source.inputs[0]
+        if check.attrs["checks"] == "mask":
+            found.add(source)
+    return found
 
 
 def index_limits(network: Network) -> list[Array | None]:

@@ -103,7 +103,7 @@ def _check_target(name: str, given: object, rows: int, head: Head) -> Array:
     check_finite(name, y)
     _check_between_0_and_1(name, y, head)
     if takes_labels:
-        _check_sums_to_1(name, y, may_be_padding=head.port.mask is not None)
+        _check_sums_to_1(name, y, may_be_padding=head.port.mask is not None or head.has_padded_pairs)
     # A step takes any int32 targets for labels.
     return _in_float32(y, head) if y.dtype == np.int32 else y
 

@@ -10,10 +10,10 @@ from adamas.graph import ops, primitives
 from adamas.graph.value import Value, as_float
 from adamas.nn.network import Port
 from adamas.nn.optimization import losses, metrics
-from adamas.nn.optimization.losses import Loss, LossSpec, TargetKind, row_means
+from adamas.nn.optimization.losses import Loss, LossSpec, TargetKind
 from adamas.nn.optimization.metrics import Metric
-from adamas.nn.padding import NO_SCORE
-from adamas.training.losses.user_scores import Targets, row_scores, takes_targets
+from adamas.nn.padding import NO_SCORE, masks_of_output
+from adamas.training.losses.user_scores import Targets, real_means, row_scores, takes_targets
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,11 @@ class Head:
         return self.needs_targets or any(map(takes_targets, self.loss_spec.functions))
 
     @property
+    def has_padded_pairs(self) -> bool:
+        """Whether the output is padded along a later axis than 1, as the weights of attention are."""
+        return bool(masks_of_output(self.output.value, None))
+
+    @property
     def picks_one_class(self) -> bool:
         """Whether the last axis holds rival classes, and not separate yes-or-no answers."""
         return metrics.picks_one_class(self.port.value, self.loss.targets)
@@ -86,6 +91,8 @@ class Head:
         if callable(function := self.loss_spec.loss):
             return row_scores("loss", function, as_float(y) if isinstance(y, Value) else y, self.output, rows)
         assert isinstance(y, Value)
+        if self.has_padded_pairs:
+            return real_means(self.loss.function(y, self.port.value), self.port)
         return self.loss.row_losses(y, self.port.value, self.port.mask, self.loss_spec.label_smoothing)
 
     def row_metric(self, metric: Metric, y: Targets, rows: int, units: TargetUnits | None) -> Value:
@@ -102,7 +109,7 @@ class Head:
         assert metric.mean_terms
         outputs = self.port.value
         y = primitives.reshape(y, (*outputs.shape[:-1], 1)) if has_labels else y
-        return row_means(metric.mean_terms(y, outputs, self.loss.targets), self.port.mask)
+        return real_means(metric.mean_terms(y, outputs, self.loss.targets), self.port)
 
     def details(self) -> list[Value]:
         """Return what the host needs for the metrics that are not means: the outputs, and then any mask."""
@@ -127,7 +134,13 @@ def make_head(output: Port, loss_spec: LossSpec, prefix: str) -> Head:
     port = replace(output, value=as_float(output.value))
     if output.mask is not None and output.value.ndim == 2:
         port = _with_one_number_per_step(port, output.mask, loss_spec, loss)
-    return Head(output, port, loss_spec, loss, {prefix + name: each for name, each in named_metrics.items()})
+    head = Head(output, port, loss_spec, loss, {prefix + name: each for name, each in named_metrics.items()})
+    if head.has_padded_pairs and (loss_spec.label_smoothing or head.details()):
+        raise AdamasError(
+            "label_smoothing, and metrics that are not means, would count the padding of attention's "
+            "weights. Leave them out."
+        )
+    return head
 
 
 def _with_one_number_per_step(port: Port, mask: Value, loss_spec: LossSpec, loss: Loss) -> Port:

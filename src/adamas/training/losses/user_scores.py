@@ -30,6 +30,7 @@ from adamas.graph.walk import rewrite, topological
 from adamas.nn import masks
 from adamas.nn.network import Port
 from adamas.nn.optimization.losses import row_means
+from adamas.nn.padding import masks_of_output
 from adamas.nn.user_code import trace
 from adamas.tracing.captures import Captures, refusing_host_randomness
 
@@ -84,10 +85,10 @@ def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Po
             )
         return result
 
-    first_error = None
+    first_error, is_masked = None, bool(masks_of_output(port.value, port.mask))
     try:
         scores = _for_each_row(call(lambda value: _masked(value, port)), port.mask)
-        if port.mask is not None or not _may_count_rows(function, scores):
+        if is_masked or not _may_count_rows(function, scores):
             return scores
     except AdamasError as error:
         if isinstance(error, BroadcastError) and y is not None:
@@ -96,7 +97,7 @@ def _row_scores(role: str, function: Callable[..., object], y: Targets, port: Po
                 f"{title} gets targets of shape {shapes} and outputs of shape "
                 f"{describe(port.value.shape)}. {error} Index one, as in outputs[:, 0] or targets[:, None]."
             ) from None
-        if isinstance(error, BroadcastError) or port.mask is not None:
+        if isinstance(error, BroadcastError) or is_masked:
             raise
         first_error = error
     result = call(lambda value: _whole(value, rows))
@@ -158,11 +159,26 @@ def _names_a_size(code: CodeType) -> bool:
 
 def _masked(value: Value, port: Port) -> Value:
     """Return targets or outputs with the output's mask, if they have its time axis."""
+    if (by_axis := masks_of_output(port.value, port.mask)).keys() - {1}:
+        return _with_masks(value, by_axis)
     if port.mask is None or value.shape[:2] != port.mask.shape:
         return value
     if port.value.ndim == 2 and value.shape[2:] in ((), (1,)):  # It has one number for each step.
         return masks.Masked(primitives.reshape(value, (*port.mask.shape, 1)), {1: port.mask}).node()[..., 0]
     return masks.Masked(value, {1: port.mask}).node()
+
+
+def _with_masks(value: Value, by_axis: masks.Masks) -> Value:
+    """Return `value` with those of the masks whose axes it has."""
+    own = {axis: mask for axis, mask in by_axis.items() if value.shape[axis : axis + 1] == mask.shape[1:]}
+    return masks.Masked(value, own).node()
+
+
+def real_means(terms: Value, port: Port) -> Value:
+    """Return the mean of each row's terms, without those at the padding of any of the output's axes."""
+    if (by_axis := masks_of_output(port.value, port.mask)).keys() - {1}:
+        return _for_each_row(_with_masks(as_float(terms), by_axis), port.mask)
+    return row_means(terms, port.mask)
 
 
 def _for_each_row(result: Value, mask: Value | None) -> Value:

@@ -61,6 +61,8 @@ class ArrayRecord(NamedTuple):
     """An input's integers outside these two are declined, since the network needs them unconverted."""
     is_truncated: Word
     """1 if an input is cast to integers. A float64 is then declined if rounding could change the result."""
+    is_mask: Word
+    """1 if an input is a mask of attention. Floats are then declined if they are all 0."""
     # The rest describe the array of the present call. Strides are in bytes.
     array: Word = 0
     type_number: Word = 0
@@ -168,6 +170,8 @@ class _Generator:
         lowest, highest = k.load(record.lowest_integer), k.load(record.highest_integer)
         with k.when(k.differ(k.load(record.is_truncated), 0)):
             self._require_same_whole_parts(record)
+        with k.when(k.differ(k.load(record.is_mask), 0)):
+            self._require_not_all_zeros(record)
         for in_array, in_buffer, index in self._elements(record, is_output=False):
             element = k.load(in_array)
             if element.dtype in ("int32", "int64"):
@@ -186,6 +190,13 @@ class _Generator:
             element = k.load(in_array)
             k.require(abs(element) <= 2**24)
             k.require(k.same(k.convert(element, "int32"), k.convert(k.convert(element, "float32"), "int32")))
+
+    def _require_not_all_zeros(self, record: ArrayRecord) -> None:
+        k, type_number = self.k, self.k.load(record.type_number)
+        is_clear = k.variable(k.negate(k.is_type(type_number, "float32") | k.is_type(type_number, "float64")))
+        for in_array, _, _ in self._elements(record, is_output=False, types=["float32", "float64"]):
+            is_clear.set(is_clear.get() | (k.load(in_array) > 0))
+        k.require(is_clear.get())
 
     def _run_job(self, address: Expr, rows: Expr) -> None:
         no_pool, one_thread = self.k.word(0), self.k.word(1)
