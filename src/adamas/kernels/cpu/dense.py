@@ -169,7 +169,7 @@ def outer_sum(f: CpuFrame) -> None:
             for _, row, height in _tiles(f, Index(depth), panel):
                 for offset, column, width in f.vectors_from(start, group, columns, panel):
                     tile = _Tile(f, height, width, lambda n, at: sums[row + n, column + at])
-                    tile.prefetch()
+                    tile.prefetch_below()
                     tile.accumulate(
                         count,
                         lambda n, step: copy[step, row + n] if copy else left[top + step, row + n],
@@ -207,10 +207,11 @@ class _Tile:
             for at in self._columns
         }
 
-    def prefetch(self) -> None:
+    def prefetch_below(self) -> None:
+        """Prefetch the sums of the tile below this one. Its own would come from memory too late."""
         for row, at in self._sums:
             if at % LINE == 0:
-                self._f.do("prefetch", self._result(row, at))
+                self._f.do("prefetch", self._result(row + self._height, at))
 
     def load(self) -> None:
         for place, total in self._sums.items():
