@@ -144,6 +144,11 @@ def round_up(number: int, unit: int) -> int:
     return ceil_div(number, unit) * unit
 
 
+def even_part(total: int, most: int, unit: int) -> int:
+    """Return the size of equal parts of `total`, each a multiple of `unit` and at most about `most`."""
+    return round_up(ceil_div(total, ceil_div(total, most)), unit)
+
+
 def _derived(op: str, operands: tuple[Index, ...], low: int, high: int) -> Index:
     if low == high:
         return Index(low)

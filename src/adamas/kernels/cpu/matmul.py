@@ -21,7 +21,7 @@ from adamas.kernels.cpu.tiles import (
     transpose_block,
     with_single_row_branch,
 )
-from adamas.kernels.index import Count, Index, ceil_div, round_up
+from adamas.kernels.index import Count, Index, ceil_div, even_part, round_up
 from adamas.kernels.language import Place, View
 
 _ROWS_AHEAD = 4
@@ -30,18 +30,13 @@ _ROWS_AHEAD = 4
 def block_shape(chip: Chip, rows: int, columns: int, threads: int) -> tuple[int, int]:
     """Return a task's block: as large as fits in cache, but small enough to occupy every thread."""
     panel = panel_width(chip, columns)
-    height, width = _even_part(rows, 144, 1), _even_part(columns, 128, panel)
+    height, width = even_part(rows, 144, 1), even_part(columns, 128, panel)
     while ceil_div(rows, height) * ceil_div(columns, width) < threads and max(height, width) > 64:
         if width >= height and width > panel:
             width = round_up(width // 2, panel)
         else:
             height = ceil_div(height, 2)
     return height, width
-
-
-def _even_part(total: int, most: int, unit: int) -> int:
-    """Return the size of equal parts of `total`, each a multiple of `unit` and at most about `most`."""
-    return round_up(ceil_div(total, ceil_div(total, most)), unit)
 
 
 @dataclass(frozen=True)
@@ -133,7 +128,7 @@ class BlockProduct:
         self.may_skip = f.anchor.attrs["skips_zeros"] and width >= 4 * f.chip.lanes and depth.high >= LINE
         share = round_up(ceil_div(depth.high, self.splits), 8)
         most = f.chip.l1_bytes // 2 // (4 * min(panel_width(f.chip, width), 32))
-        self.slice_depth = _even_part(min(share, depth.high), most, WORD if self.may_skip else 8)
+        self.slice_depth = even_part(min(share, depth.high), most, WORD if self.may_skip else 8)
 
         grid = self.splits, ceil_div(rows.high, height), ceil_div(self.all_columns, width)
         self.split, down, self.across = block or f.tasks(*grid)

@@ -106,7 +106,9 @@ class CpuTarget(Target):
         chunks = min(self.threads, work // WORK_TO_SHARE) or 1
         if chunks == self.threads > 1:
             # More chunks than threads let the others make up for a thread that is held up.
-            affordable = work // max(_WORK_PER_SUM_BYTE * cost.sum_bytes, 8 * WORK_TO_SHARE) // self.threads
+            from_memory = max(cost.sum_bytes - self.chip.l2_bytes, 0)  # These bytes cost twice as much.
+            least = max(_WORK_PER_SUM_BYTE * (cost.sum_bytes + from_memory), 8 * WORK_TO_SHARE)
+            affordable = work // least // self.threads
             chunks *= min(max(affordable, 1), _CHUNKS_PER_THREAD)
         min_rows = _ROWS_OVER_TIME if cost.over_time else 1
         chunk = ceil_div(batch, min(chunks, self.threads * max(batch // (min_rows * self.threads), 1)))

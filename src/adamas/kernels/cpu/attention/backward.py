@@ -12,11 +12,11 @@ import math
 from collections.abc import Callable
 
 from adamas.kernels.cpu.attention.blocks import Blocks, tile_height
-from adamas.kernels.cpu.attention.operands import Head, Span, at_least_zero, exp_of_difference
+from adamas.kernels.cpu.attention.operands import Head, Span, exp_of_difference
 from adamas.kernels.cpu.chip import LINE, part
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, transpose_block
-from adamas.kernels.index import Count, Index, ceil_div, minimum, round_up
+from adamas.kernels.index import Count, Index, at_least_zero, ceil_div, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
 _QUERY_BLOCK, _KEY_BLOCK = 192, 96
@@ -40,7 +40,6 @@ class _Backward(Blocks):
         self.weights, self.by_score = (f.scratch(self.lines, block, skew=LINE) for _ in range(2))
         self.by_query = f.scratch(panels, depth, self.panel)
         self.tile = f.scratch(max(MAX_TILE_ROWS, self.panel), max(depth, value_depth))
-        self.has_one_block = self.keys <= self.key_block
 
     def emit(self) -> None:
         f, blocks = self.f, ceil_div(self.queries, self.query_block)

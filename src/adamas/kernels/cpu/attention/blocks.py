@@ -10,12 +10,12 @@ from functools import reduce
 from operator import and_
 
 from adamas.graph import counter
-from adamas.kernels.cpu.attention.operands import Head, Operands, Span, at_least_zero
+from adamas.kernels.cpu.attention.operands import Head, Operands, Span
 from adamas.kernels.cpu.chip import Chip, part
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, multiply, panel_width, transpose_block
 from adamas.kernels.fused import seed_bits
-from adamas.kernels.index import Index, ceil_div, minimum, round_up
+from adamas.kernels.index import Index, at_least_zero, even_part, minimum, round_up
 from adamas.kernels.language import Expr, Place, View
 
 
@@ -41,8 +41,9 @@ class Blocks(Operands):
         self.height = tile_height(f.chip, self.panel)
         self.vectors = range(0, self.panel, self.lanes)
         """Where each vector of a panel starts."""
-        self.query_block = _even_blocks(self.queries, most_queries, self.panel)
-        self.key_block = self.keys if self.keys <= most_keys else _even_blocks(self.keys, most_keys, 8)
+        self.query_block = even_part(self.queries, round_up(most_queries, self.panel), self.panel)
+        self.has_one_block = self.keys <= most_keys
+        self.key_block = self.keys if self.has_one_block else even_part(self.keys, most_keys, 8)
 
         self.key_terms = [x for x in terms if x.shape[2] == 1]
         self.query_masks = [x for x in a.masks if x.shape[2] > 1 and x.shape[3] == 1]
@@ -247,8 +248,3 @@ class Blocks(Operands):
             return f.select(f.reinterpret(bits, "int32") < self.given.threshold, 0, x)
 
         return dropped
-
-
-def _even_blocks(total: int, most: int, unit: int) -> int:
-    """Return a size of block, in whole units and of about `most`, that leaves no short block at the end."""
-    return round_up(ceil_div(total, ceil_div(total, round_up(most, unit))), unit)

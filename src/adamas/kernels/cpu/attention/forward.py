@@ -24,7 +24,6 @@ class _Forward(Blocks):
     def __init__(self, f: CpuFrame) -> None:
         super().__init__(f, f.anchor.attrs["query_block"], _KEY_BLOCK)
         panels = self.query_block // self.panel
-        self.has_one_block = self.keys <= self.key_block
         self.packed_queries = f.scratch(panels, self.depth, self.panel)
         self.powers = f.scratch(self.lines, self.panel)
         self.sums = f.scratch(panels, round_up(self.value_depth, 8), self.panel)

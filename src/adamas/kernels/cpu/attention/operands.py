@@ -40,10 +40,6 @@ def reciprocal(total: Expr) -> Expr:
     return k.select(k.apply("equal", total, 0), 0, 1 / total)
 
 
-def at_least_zero(count: Index) -> Index:
-    return minimum(count * -1, 0) * -1
-
-
 @dataclass(frozen=True)
 class Span:
     """A run of queries or of keys."""
@@ -75,9 +71,7 @@ class Operands:
 
     def view(self, value: Value) -> View:
         """Return an operand as an array, in which any index reads an axis of length 1."""
-        dense = View.dense(self.f.fused.buffer(value), value.shape)
-        strides = (by * (length != 1) for by, length in zip(dense.strides, value.shape, strict=True))
-        return View(dense.buffer, tuple(strides))
+        return View.broadcast(self.f.fused.buffer(value), value.shape)
 
     def units(self, *counts: int) -> Iterator[tuple[Index, ...]]:
         """Yield this worker's rows, each with the coordinates of its independent pieces of work."""
