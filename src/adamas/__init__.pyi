@@ -157,4 +157,5 @@ from .training.callbacks import (
     ModelCheckpoint as ModelCheckpoint,
     ReduceLROnPlateau as ReduceLROnPlateau,
 )
+from .training.inputs.ragged import pad_to_bucket as pad_to_bucket
 from .training.trainer import Trainer as Trainer

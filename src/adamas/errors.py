@@ -1,7 +1,11 @@
-"""The exceptions that Adamas raises."""
+"""The exceptions that Adamas raises, and its warnings."""
 
 import errno
 import functools
+import inspect
+import itertools
+import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
@@ -41,6 +45,14 @@ class ExhaustedError(AdamasError, MemoryError):
 
 class DataWarning(UserWarning):
     """Data was used, but not all of it as it stood: rows were skipped, or values were new."""
+
+
+def warn_at_users_line(message: str, category: type[Warning]) -> None:
+    """Give a warning that points to the line from which the user called Adamas."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    own_frames = list(itertools.takewhile(lambda name: name.startswith(("adamas.", "contextlib")), modules))
+    warnings.warn(message, category, stacklevel=len(own_frames) + 1)
 
 
 @contextmanager

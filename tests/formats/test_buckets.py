@@ -85,14 +85,17 @@ STEPS = [
 ]
 
 
-def ran(network, arrays, upstream, *, trains):
-    """Return the output, and in training the weights' gradients and the new running statistics."""
-    y = network.outputs[0].value
-    results = expand([y], training=False)
-    if trains:
+def ran(network, arrays, upstream, by):
+    """Return the output, and its gradients by the weights or the input. Training gives new statistics too."""
+    y, statistics = network.outputs[0].value, {}
+    if by == "weights":
         (y,), statistics = expand_for_training([y])
-        weights = [weight.value for weight in network.trained]
-        results = [y, *gradients(y * parameter("upstream", y.shape), weights), *statistics.values()]
+    else:
+        (y,) = expand([y], training=False)
+    sources = [
+        each.value for each in {None: [], "weights": network.trained, "inputs": network.inputs[:1]}[by]
+    ]
+    results = [y, *gradients(y * parameter("upstream", y.shape), sources), *statistics.values()]
     constants = {"upstream": upstream, "random_key": 7, "first_row": 0}
     return interpret(results, arrays | constants, len(upstream))
 
@@ -103,14 +106,14 @@ def with_nan(array, shape):
     )
 
 
-def check(model, random, length):
+def check(model, random, length, kinds=(None, "weights")):
     """Compare at one length, and return whether the network takes it."""
     network, x = model._state.network, random.normal(size=(2, length, 2))
     x[0, random.random(length) < 0.3] = 0
     weights = {name_of(w.value): random.uniform(0.2, 1, w.value.shape) for w in network.weights}
     weights |= {name_of(w.value): random.normal(size=w.value.shape) / 2 for w in network.trained}
-    for trains in (False, True):
-        bucket = bucket_for(network, length, trains=trains)
+    for by in kinds:
+        bucket = bucket_for(network, length, by)
         try:
             exact = with_shapes(network, (x.shape[1:],))
         except ad.AdamasError:
@@ -121,9 +124,11 @@ def check(model, random, length):
         shape, padded_shape = ((2, *each.outputs[0].value.shape[1:]) for each in (exact, bucket.network))
         assert bucket.output_lengths([length]) == [{1: shape[1]}]
         upstream = random.normal(size=shape)
-        expected = ran(exact, weights | {"input 0": x}, upstream, trains=trains)
+        expected = ran(exact, weights | {"input 0": x}, upstream, by)
         inputs = {"input 0": with_nan(x, (2, bucket.size, 2)), "input 1": np.full((2, 1), length)}
-        y, *others = ran(bucket.network, weights | inputs, with_nan(upstream, padded_shape), trains=trains)
+        y, *others = ran(bucket.network, weights | inputs, with_nan(upstream, padded_shape), by)
+        if by == "inputs":
+            others[0] = others[0][:, :length]
         for actual, wanted in zip([y[:, : shape[1]], *others], expected, strict=True):
             assert np.isfinite(wanted).all()
             np.testing.assert_allclose(actual, wanted, rtol=1e-7, atol=1e-9 * max(1, abs(wanted).max()))
@@ -135,6 +140,7 @@ def test_each_kind_of_op_has_a_bucket_that_equals_the_exact_length(number):
     x, random = ad.Input((None, 2)), np.random.default_rng(number)
     model = ad.Model(x, STEPS[number](ad.Dense(2)(x)))
     assert [check(model, random, length) for length in (5, 16, 18)] == [True] * 3
+    assert check(model, random, 5, ["inputs"])
     check(model, random, 1)
 
 
@@ -148,12 +154,12 @@ def test_random_networks_with_and_without_masks(seed):
         except ad.AdamasError:  # Not every op takes a mask.
             assert seed % 2
     model = ad.Model(x, h)
-    assert bucket_for(model._state.network, 128, trains=True)
-    for length in random.integers(1, 17, 2).tolist():
-        check(model, random, length)
+    assert bucket_for(model._state.network, 128, "weights")
+    for length, by in zip(random.integers(1, 17, 2).tolist(), (None, "inputs"), strict=True):
+        check(model, random, length, ["weights", by])
 
 
 def test_a_reshape_that_puts_time_behind_another_axis_has_no_bucket():
     x = ad.Input((None, 2))
     network = ad.Model(x, x.transpose(0, 2, 1).reshape(-1, -1).cumsum(1))._state.network
-    assert bucket_for(network, 5, trains=False) is None
+    assert bucket_for(network, 5) is None

@@ -3,18 +3,26 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from adamas.composition.nesting import call_on_values
 from adamas.data.tables import is_table
 from adamas.errors import AdamasError
+from adamas.formats.buckets import bucket_for, sequence_inputs
+from adamas.graph import draws
 from adamas.graph.value import IN_USER_CODE, Value, as_value
+from adamas.inference.padded import Padding
 from adamas.inference.predictor import Predictor
+from adamas.nn.user_code import outside_user_code
 from adamas.nn.weights import ACTIVE_TRACE
-from adamas.tracing.jit import jit
+from adamas.tracing.jit import compiled_by_shape
 from adamas.tracing.tensors import Tensor
 from adamas.tracing.trace import Trace
 from adamas.tracing.trees import leaves_of, map_leaves
 from adamas.training.forward import trace_call
+from adamas.training.inputs.array_checks import row_shape_of
 from adamas.training.inputs.columns import bind_inputs
+from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.model_state import ModelState
 from adamas.training.own_step.batch_trace import BatchTrace
 
@@ -22,7 +30,7 @@ from adamas.training.own_step.batch_trace import BatchTrace
 class ModelCall:
     def __init__(self, state: ModelState, predictor: Predictor) -> None:
         self._state, self._predictor = state, predictor
-        self._compiled = jit(partial(_traced, state))
+        self._compiled = compiled_by_shape(partial(_traced, state))
 
     def outputs(self, model: object, x: Any, training: bool | None) -> Any:
         """Return the model's output, or a list of several, of the same kind as `x`."""
@@ -39,17 +47,44 @@ class ModelCall:
                 "model(x) skips any pipeline, so it takes transformed arrays. For a raw table, use predict."
             )
         x = bind_inputs(state.network, state.preprocessing, x)
-        if training or is_traced or any(isinstance(leaf, Tensor) for leaf in leaves):
+        if is_traced:
             outputs = self._compiled(x, bool(training))
+        elif training or any(isinstance(leaf, Tensor) for leaf in leaves):
+            outputs = self._in_bucket(x, bool(training)) or self._compiled(x, bool(training))
         else:
             state.provenance.check_usable()
             outputs = self._predictor(x, None, None)
         return outputs if len(outputs) > 1 else outputs[0]
 
+    def _in_bucket(self, x: Any, training: bool) -> list[Any] | None:
+        """Return the outputs for sequences whose length is not among the first, if they can be padded."""
+        network, ports = self._state.network, self._state.network.inputs
+        # What a traced function draws depends on the shape that it draws for.
+        if not sequence_inputs(network) or draws.found_in(
+            (p.value for p in network.outputs), training=training
+        ):
+            return None
+        arrays = arrays_per_port("x", x, ports)
+        for port, array in zip(ports, arrays, strict=True):
+            if not isinstance(array, np.ndarray | Tensor) or not array.size:
+                return None
+            if (
+                row_shape_of(port_title("x", port, ports), array.shape, port.value.shape)[0]
+                != array.shape[1:]
+            ):
+                return None  # It lacks an axis.
+        check_row_counts(ports, [len(array) for array in arrays])
+        row_shapes = [array.shape[1:] for array in arrays]
+        is_first = self._state.first_lengths.includes("call", network, row_shapes)
+        if is_first or not (padding := Padding.of(network, row_shapes)):
+            return None
+        return padding.cropped(self._compiled(padding.inputs(arrays), training, padding.bucket.size))
 
-def _traced(state: ModelState, x: Any, training: bool) -> list[Value]:
+
+def _traced(state: ModelState, x: Any, training: bool, bucket_size: int | None = None) -> list[Value]:
     trace = ACTIVE_TRACE.get()
     assert isinstance(trace, Trace)
     state.provenance.check_usable()
     is_validation = isinstance(trace, BatchTrace) and not trace.allows_training
-    return trace_call(trace, state, x, training and not is_validation)
+    bucket = None if bucket_size is None else outside_user_code(bucket_for)(state.network, bucket_size)
+    return trace_call(trace, state, x, training and not is_validation, bucket.network if bucket else None)

@@ -180,7 +180,7 @@ class Network:
         return {}
 
     @cached_property
-    def buckets(self) -> dict[tuple[int, bool], Any]:
+    def buckets(self) -> dict[tuple[int, str | None], Any]:
         """If an input's length is unknown, a cache of this network rebuilt for padded sequences."""
         return {}
 

@@ -26,6 +26,7 @@ from adamas.tracing.eager_context import (
     view_on,
 )
 from adamas.tracing.random_keys import Purpose, RandomKeys
+from adamas.tracing.recompiling import ShapeCounter
 from adamas.tracing.recorder import keyed, record
 from adamas.tracing.step import CompiledStep, RecentItems, named_results
 from adamas.tracing.tensors import Tensor, wrap
@@ -47,6 +48,7 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
 
     The function is called once with placeholders. It may call models, read and assign weights, and call
     `Trainer.minimize`. Those effects happen at every call of the result, in the order that they were written.
+    The function sees its shapes, so nothing is padded for it. For sequences, use `pad_to_bucket`.
 
     Args:
         function: Its arguments and results may be nested in tuples, lists and dictionaries. Arrays, tensors
@@ -75,6 +77,11 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
     check_callable("jit", function)
     if seed is not None:
         function = keyed(function, RandomKeys(whole_number("seed", seed, 0), Purpose.FUNCTION))
+    return compiled_by_shape(function, ShapeCounter())
+
+
+def compiled_by_shape(function: Callable[..., Any], shapes: ShapeCounter | None = None) -> Callable[..., Any]:
+    """Do the work of `jit`. Adamas's own functions need no `shapes`, which warns a user of too many."""
     versions: RecentItems[TracedFunction] = RecentItems(_MAX_VERSIONS)
     captures = Captures([])
     latest: TracedFunction | None = None
@@ -98,6 +105,8 @@ def jit(function: Callable[..., Any] | None = None, *, seed: int | None = None) 
         if version is None or not version.is_current:
             with refusing_host_randomness(function, arguments.static):
                 version = TracedFunction(function, arguments)
+            if shapes:
+                shapes.add(function, tuple(array.shape for array in arguments.arrays))
             versions[key] = version
             captures = Captures([function])
         latest = version if arguments.are_flat else None

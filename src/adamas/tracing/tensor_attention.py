@@ -12,12 +12,11 @@ import numpy as np
 
 from adamas.arguments import flag, number
 from adamas.devices.eager import Strided
+from adamas.formats.buckets import size_for
 from adamas.graph import ops
 from adamas.graph.attention import nodes
 from adamas.graph.ops.attention import with_masks
 from adamas.tracing.eager_context import EagerContext, view_on
-
-_SHORTEST_BUCKET = 16
 
 
 def attention(context: EagerContext, *arguments: Any) -> Strided:
@@ -63,16 +62,16 @@ def attention(context: EagerContext, *arguments: Any) -> Strided:
 
 def _padding(length: int) -> int:
     """Return how much to add to a length. One query, as in generating text, has a kernel of its own."""
-    return 0 if length == 1 else max(1 << (length - 1).bit_length(), _SHORTEST_BUCKET) - length
+    return 0 if length == 1 else size_for(length) - length
 
 
 @lru_cache(maxsize=16)
 def _compiled(fixed_scale: float | None, is_causal: bool, dropout: float) -> Callable[..., Any]:
-    from adamas.tracing.jit import jit
+    from adamas.tracing.jit import compiled_by_shape
 
     def attend(query: Any, key: Any, value: Any, bias: Any, masks: tuple[Any, ...], scale: Any) -> Any:
         return with_masks(
             query, key, value, bias, masks, fixed_scale if scale is None else scale, is_causal, dropout
         )
 
-    return jit(attend)
+    return compiled_by_shape(attend)

@@ -114,20 +114,28 @@ def _bind_parameters(
     return rewrite(without_failed_rows(outputs), rule)
 
 
-def trace_call(trace: Trace, state: ModelState, x: Any, training: bool) -> list[Value]:
-    """Return the outputs of `model(x)` in a traced function, where the number of rows is known."""
-    ports = state.network.inputs
+def trace_call(
+    trace: Trace, state: ModelState, x: Any, training: bool, network: Network | None = None
+) -> list[Value]:
+    """Return the outputs of `model(x)` in a traced function, where the number of rows is known.
+
+    `network` may be a bucket, to run in place of the model's own.
+    """
+    network = network or state.network
+    ports = network.inputs
     is_wrapped = isinstance(x, list | tuple) and len(x) == len(ports) == 1 and isinstance(x[0], Value)
     given = x if is_wrapped else arrays_per_port("x", x, ports)
     recorder = active_recorder()
     assert recorder is not None
     recorder.default_keys = recorder.default_keys or state.provenance.function_keys
-    return _call(recorder, state, [as_float(each) for each in given], training)
+    return _call(recorder, state, network, [as_float(each) for each in given], training)
 
 
 @outside_user_code
-def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool) -> list[Value]:
-    trace, ports = recorder.trace, state.network.inputs
+def _call(
+    recorder: Recorder, state: ModelState, network: Network, x: list[Value], training: bool
+) -> list[Value]:
+    trace, ports = recorder.trace, network.inputs
     rows: list[Shape] = []
     lacks_batch_axis = True
     for port, value in zip(ports, x, strict=True):
@@ -136,7 +144,7 @@ def _call(recorder: Recorder, state: ModelState, x: list[Value], training: bool)
         lacks_batch_axis &= is_one_row
     counts = [value.size // math.prod(row) for value, row in zip(x, rows, strict=True)]
     check_row_counts(ports, counts)
-    network, count = with_shapes(state.network, tuple(rows)), counts[0]
+    network, count = with_shapes(network, tuple(rows)), counts[0]
 
     outputs = [port.value for port in network.outputs]
     wanted = [*outputs, *(_valid_indices(embedding) for embedding in network.embeddings)]

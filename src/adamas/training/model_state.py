@@ -22,6 +22,7 @@ from adamas.nn.optimization.optimizers import Optimizer
 from adamas.nn.weight_store import WeightStore, owners_of
 from adamas.nn.weights import Weight, weight_in
 from adamas.tracing.random_keys import InferenceKeys, Purpose, RandomKeys
+from adamas.tracing.recompiling import ShapeCounter
 from adamas.tracing.step import CompiledStep, ProgramCache, RecentItems
 from adamas.training.checkpoints.overwriting import FileVersion
 from adamas.training.metrics.totals import Totals
@@ -104,6 +105,8 @@ class ModelState:
         self.compiled_steps: RecentItems[CompiledStep] = RecentItems(_MAX_CACHED_STEPS)
         """The steps that need no optimizer, such as those of `predict` and `evaluate`."""
         self.first_lengths = FirstLengths()
+        self.step_shapes = ShapeCounter()
+        """The shapes of the rows that a user's steps have been compiled for."""
         self.store.owners.add(self)
 
     def _hold(

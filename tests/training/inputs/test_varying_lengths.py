@@ -109,6 +109,34 @@ def test_training_in_buckets_equals_training_at_each_exact_length():
     np.testing.assert_allclose(together["confusion_matrix"], sum(each["confusion_matrix"] for each in apart))
 
 
+def test_the_jacobian_in_a_bucket_is_that_of_the_exact_length(monkeypatch):
+    x, scale = ad.Input((None, 2)), ad.Input((1,))
+    model = ad.Model([x, scale], [(x * x).cumsum(1)[:, 1:], x.mean(1) * scale])
+    monkeypatch.setattr(buckets, "_EXACT_LENGTHS", 0)
+    programs = record_programs(monkeypatch, CpuDevice)
+    for rows, _ in batches([3, 6], rows=2):
+        length = rows.shape[1]
+        (sums, _), (means, by_scale) = model.jacobian([rows, np.full((2, 1), 3.0)])
+        expected = np.einsum("st,ij,rtj->rsitj", np.tri(length)[1:], np.eye(2), 2 * rows)
+        np.testing.assert_allclose(sums, expected, atol=1e-6)
+        np.testing.assert_allclose(
+            means, np.tile(np.eye(2)[:, None] * 3 / length, (2, 1, length, 1)), atol=1e-6
+        )
+        np.testing.assert_allclose(by_scale[..., 0], rows.mean(1), atol=1e-6)
+    assert len(programs) == 1
+
+
+@pytest.mark.usefixtures("always_padded")
+def test_a_call_in_training_leaves_the_padding_out_of_the_batch_statistics(monkeypatch):
+    model = ad.Sequential([ad.Input((None, 2)), ad.BatchNormalization(momentum=0.0, epsilon=1e-9)])
+    programs = record_programs(monkeypatch, CpuDevice)
+    for x, _ in batches([3, 6]):
+        np.testing.assert_allclose(model(x, training=True), (x - x.mean((0, 1))) / x.std((0, 1)), atol=1e-5)
+        np.testing.assert_allclose(model.get_weights()[2], x.mean((0, 1)), atol=1e-6)
+    assert len(programs) == 1
+    np.testing.assert_allclose(model(ad.tensor(x), training=True), model(x, training=True), atol=1e-6)
+
+
 def test_an_iterable_of_several_lengths_predicts_a_list():
     model, data = line(), batches([3, 5, 2], rows=2)
     kernel, bias = model.get_weights()

@@ -6,8 +6,9 @@ Where no rule proves that, there is no bucket, and the exact length is compiled 
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,8 @@ from adamas.nn import probabilities
 from adamas.nn.network import LayerRecord, Network, Port, input_value
 
 Array = NDArray[Any]
+Gradients = Literal["weights", "inputs"] | None
+"""What a bucket's outputs may be differentiated by. Keeping the padding out of gradients takes more ops."""
 
 _SMALLEST = 16
 _SMALLEST_COARSE = 32
@@ -30,10 +33,14 @@ _LARGEST = 2**20  # Lengths are computed in float32.
 _EXACT_LENGTHS = 2
 _MAX_CACHED_LENGTHS = 4096
 _SLACK = 5e-7
+_READ_ONLY_SHAPES = ("length", "positions_along")
 
 
 class FirstLengths:
-    """The first few lengths that each use of a model meets. They are compiled exactly, without padding."""
+    """The first few lengths that each use of a model meets, which are compiled exactly.
+
+    So a model that is only ever given one or two lengths computes no padding.
+    """
 
     def __init__(self) -> None:
         self._seen: dict[str, list[list[Shape]]] = {}
@@ -70,12 +77,12 @@ def coarse_size_for(length: int, anchor: int = _SMALLEST_COARSE) -> int:
     return size * 2 if (size.bit_length() - anchor.bit_length()) % 2 else size
 
 
-def bucket_for(network: Network, longest: int, *, trains: bool) -> "Bucket | None":
+def bucket_for(network: Network, longest: int, gradients: Gradients = None) -> "Bucket | None":
     """Return the bucket for sequences of up to this length, if the network can be padded.
 
-    One that `trains` has the added losses too, and the right gradients.
+    Only one for the gradients of the weights has the added losses.
     """
-    key = size_for(longest), trains
+    key = size_for(longest), gradients
     if key not in network.buckets:
         try:
             network.buckets[key] = Bucket(network, *key) if longest <= _LARGEST else None
@@ -104,7 +111,7 @@ class Bucket:
         open_axes: For each output, the axes that are padded.
     """
 
-    def __init__(self, original: Network, size: int, trains: bool) -> None:
+    def __init__(self, original: Network, size: int, gradients: Gradients) -> None:
         self.size, self.inputs = size, sequence_inputs(original)
         if len(self.inputs) != sum(UNKNOWN in port.value.shape for port in original.inputs):
             raise CannotPadError("Only an input's first length is padded.")
@@ -115,11 +122,10 @@ class Bucket:
             value = Value(old.op, (), (old.shape[0], size, *old.shape[2:]), old.dtype, **old.attrs)
             new[old] = Padded(value, {1: self._lengths[:, column]})
 
+        trains = gradients == "weights"
         wanted = [v for port in original.outputs for v in (port.value, port.mask) if v is not None]
         order = topological([*wanted, *(original.added_losses if trains else ())])
-        carriers = (value for value in order if value.dtype == "float32" and value.op != "length")
-        from_weights = dependents(carriers, (weight.value for weight in original.weights))
-        rewriting = Rewriting(trains, from_weights if trains else set())
+        rewriting = Rewriting(gradients is not None, _differentiated(original, order, gradients))
         for old in order:
             if old not in new:
                 new[old] = padded_op(rewriting, old, [new[source] for source in old.inputs])
@@ -144,15 +150,26 @@ class Bucket:
 
         It is None if padding cannot stand in for them, as when they are too short for a window.
         """
-        if (known := self._known.get(key := tuple(lengths), False)) is not False:
-            return known  # type: ignore[return-value]
+        key = tuple(lengths)
+        with suppress(KeyError):  # Another thread may clear the cache at any time.
+            return self._known[key]
         results = interpret([*self._output_lengths, *self._conditions], {name_of(self._lengths): [key]})
-        found = (int(result[0]) for result in results)
-        known = [{axis: next(found) for axis in axes} for axes in self.open_axes]
+        numbers = (int(result[0]) for result in results)
+        by_output = [{axis: next(numbers) for axis in axes} for axes in self.open_axes]
+        known = by_output if all(numbers) else None  # The rest of them are the conditions.
         if len(self._known) >= _MAX_CACHED_LENGTHS:
             self._known.clear()
-        known = self._known[key] = known if all(found) else None
+        self._known[key] = known
         return known
+
+
+def _differentiated(network: Network, order: list[Value], gradients: Gradients) -> set[Value]:
+    """Return the values that a gradient may flow through."""
+    if gradients is None:
+        return set()
+    sources = [each.value for each in (network.weights if gradients == "weights" else network.inputs)]
+    carriers = (value for value in order if value.dtype == "float32" and value.op not in _READ_ONLY_SHAPES)
+    return dependents(carriers, sources)
 
 
 def _padded_port(port: Port, new: dict[Value, Padded]) -> Port:

@@ -46,7 +46,7 @@ def _broadcast_to(rewriting: Rewriting, old: Value, operands: list[Padded]) -> P
     x, *rulers = operands
     lengths = rewriting.merged([_of_rulers(old, rulers), from_the_end(x, old.ndim)])
     y = Padded(rebuilt(old, operands), lengths)
-    if old.inputs[0] not in rewriting.from_weights or (not old.has_rows and len(lengths) == len(x.lengths)):
+    if old.inputs[0] not in rewriting.differentiated or (not old.has_rows and len(lengths) == len(x.lengths)):
         return y
     return rewriting.guarded(y)
 
@@ -111,7 +111,7 @@ def _slice(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
     if step < 0 or (start or 0) < 0:
         value = at_steps(x.value, first[:, None] + step * steps(value.shape[axis]), axis)
     y = Padded(value, lengths)
-    return rewriting.guarded(y) if old in rewriting.from_weights else y  # Its padding may be real in `x`.
+    return rewriting.guarded(y) if old in rewriting.differentiated else y  # Its padding may be real in `x`.
 
 
 def _pad(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padded:
@@ -173,7 +173,7 @@ def _embedding(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padd
     table, indices = operands
     if table.lengths:
         raise CannotPadError("A table has an open length.")
-    if not rewriting.trains:
+    if not rewriting.has_gradients:
         return Padded(rebuilt(old, operands), indices.lengths)
     read = indices.value
     first = read[tuple(slice(1 if axis in indices.lengths else None) for axis in range(read.ndim))]

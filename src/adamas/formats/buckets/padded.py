@@ -1,8 +1,8 @@
 """A value whose open axes are padded to a fixed size, and what the rules for ops do with such values.
 
 Along each open axis, a row's real entries come first. The padding after them may hold anything, even NaN, and
-so may its gradient. So an op that mixes steps first fills the padding. In training, an op that mixes steps or
-reads a weight also *guards* its result, which makes the gradient of that padding 0.
+so may its gradient. So an op that mixes steps first fills the padding. Where gradients are taken, an op that
+mixes steps or reads a weight also *guards* its result, which makes the gradient of that padding 0.
 """
 
 import math
@@ -78,16 +78,16 @@ def at_steps(x: Value, indices: Value, axis: int) -> Value:
 class Rewriting:
     """What the rules share while they rewrite one network."""
 
-    def __init__(self, trains: bool, from_weights: set[Value]) -> None:
-        self.trains = trains
+    def __init__(self, has_gradients: bool, differentiated: set[Value]) -> None:
+        self.has_gradients = has_gradients
         self.conditions: dict[Value, None] = {}
         """Booleans of the lengths alone, which the host checks. Where one is false, padding is not used."""
-        self.from_weights = from_weights
-        """The original values that a gradient may flow through, because they depend on a weight."""
+        self.differentiated = differentiated
+        """The original values that a gradient may flow through, to the weights or to the inputs."""
 
     def guarded(self, x: Padded) -> Padded:
-        """Return `x` with zeros in its padding if it may be trained, so that no gradient flows from there."""
-        return replace(x, value=x.filled()) if self.trains and x.value.dtype == "float32" else x
+        """Return `x` with zeros in its padding if gradients are taken, so that none flows from there."""
+        return replace(x, value=x.filled()) if self.has_gradients and x.value.dtype == "float32" else x
 
     def require(self, condition: Value) -> None:
         self.conditions[condition] = None

@@ -57,7 +57,7 @@ def padded_op(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Padde
             raise CannotPadError(f"The length of a {old.op} is not that of an input.")
         return Padded(old.with_inputs(x.value for x in operands))
     # A value without rows cannot be guarded, so its gradient must not depend on its padding.
-    is_unguarded = UNKNOWN in old.shape and not old.has_rows and old in rewriting.from_weights
+    is_unguarded = UNKNOWN in old.shape and not old.has_rows and old in rewriting.differentiated
     if (
         old.op not in RULES
         or (is_lifted and old.op not in _TAKE_LIFTED)
@@ -83,7 +83,7 @@ def _elementwise(rewriting: Rewriting, old: Value, operands: list[Padded]) -> Pa
     for place, (source, x) in enumerate(zip(old.inputs, operands, strict=True)):
         # The gradient of an operand that is repeated over the steps, or the rows, is a sum over them.
         is_repeated = len(x.lengths) < len(lengths) or not source.has_rows
-        has_gradient = source in rewriting.from_weights and source.dtype == "float32"
+        has_gradient = source in rewriting.differentiated and source.dtype == "float32"
         if lengths and is_repeated and has_gradient and old.has_rows:
             values[place] = chosen(all_real(shape, lengths), values[place], 1)
     if is_check(old) and lengths:  # Padding passes.

@@ -1,16 +1,12 @@
 """Collecting what a Keras file needs and Adamas lacks, to report it all in one error or warning."""
 
-import inspect
-import itertools
-import traceback
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 
-from adamas.errors import AdamasError, DataWarning
+from adamas.errors import AdamasError, DataWarning, warn_at_users_line
 
 MALFORMED_ERRORS = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 """The errors that JSON of the wrong form raises in code that expects Keras's."""
@@ -65,13 +61,10 @@ class CompatibilityReport:
 
     def warn(self, path: Path) -> None:
         """Give one warning for each kind of problem, at the user's line that loaded the file."""
-        stack = traceback.walk_stack(inspect.currentframe())
-        modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
-        own_frames = list(itertools.takewhile(lambda name: name.startswith("adamas."), modules))
         for problem, found in self._problems.items():
             if found:
                 message = f"{path} {problem.value}: {'; '.join(_describe(found))}."
-                warnings.warn(message, DataWarning, stacklevel=len(own_frames) + 1)
+                warn_at_users_line(message, DataWarning)
 
 
 def _describe(problems: _Problems) -> Iterator[str]:

@@ -93,8 +93,8 @@ def _is_list_of_arrays(given: Any) -> bool:
 def _refuse_ragged(name: str, given: object) -> None:
     if is_ragged(as_list(given)):
         raise AdamasError(
-            f"The rows of {name} differ in length, but fit with step= takes only arrays. Pad them to one "
-            "length and mask the padding, or pass an iterable of batches that each have one length."
+            f"The rows of {name} differ in length, but fit with step= takes only arrays. Pad them with "
+            "`x, mask = adamas.pad_to_bucket(x)`, and give the step the mask too."
         )
 
 

@@ -1,4 +1,4 @@
-"""Lists of sequences that differ in length, which are split into groups of rows with equal lengths."""
+"""Lists of sequences that differ in length, which are split into groups of one length, or else padded."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sized
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from adamas.data.numbers import numeric
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.formats.buckets import sequence_inputs
+from adamas.formats.buckets import sequence_inputs, size_for
 from adamas.nn.network import Network
 from adamas.training.inputs.array_checks import as_rows
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
@@ -48,6 +49,46 @@ def ragged_groups(network: Network, x: object) -> list[Group] | None:
         (np.array(rows), tuple(np.array([column[row] for row in rows]) for column in columns))
         for rows in groups.values()
     ]
+
+
+def pad_to_bucket(sequences: Any) -> tuple[Array, Array]:
+    """Pad sequences with zeros to 16, 32, 64 or more steps, so that a function of yours sees few lengths.
+
+    `predict`, `evaluate` and `fit` do this by themselves. A function under `jit`, or a step of your own, must
+    leave the padding out of its results with the mask.
+
+    Args:
+        sequences: An array of shape (rows, time, ...), or a list or a Series of sequences of any lengths.
+
+    Returns:
+        The sequences in one array, and booleans of shape (rows, padded time) that are false at the padding.
+
+    Example:
+        >>> x, mask = ad.pad_to_bucket([[4, 7], [1, 2, 3]])
+        >>> x.shape, mask.sum(axis=1).tolist()
+        ((2, 16), [2, 3])
+    """
+    given = as_list(sequences)
+    rows: Any
+    if is_ragged(given):
+        rows = [numeric(f"Row {number} of sequences", row) for number, row in enumerate(given)]
+    else:
+        rows = numeric("sequences", given)
+        if rows.ndim < 2 or not len(rows):
+            raise AdamasError(f"sequences must have the shape (rows, time, ...), but has {rows.shape}.")
+    with_steps = [row for row in rows if len(row)] or [
+        rows[0]
+    ]  # An empty list has no type or width of its own.
+    if len(step_shapes := {row.shape[1:] for row in with_steps}) > 1:
+        raise AdamasError(
+            f"The sequences may differ only in length, but their steps have {sorted(step_shapes)}."
+        )
+    lengths = np.array([len(row) for row in rows])
+    mask = np.arange(size_for(int(lengths.max()))) < lengths[:, None]
+    steps = np.concatenate(with_steps)
+    padded = np.zeros(mask.shape + steps.shape[1:], steps.dtype)
+    padded[mask] = steps
+    return padded, mask
 
 
 def as_list(entry: Any) -> Any:

@@ -105,7 +105,7 @@ def _in_bucket(examples: Examples, size_rule: SizeRule) -> Examples | None:
     if not sequence_inputs(network):
         return None
     lengths = _input_lengths(examples)
-    bucket = bucket_for(network, size_rule(int(lengths.max())), trains=True)
+    bucket = bucket_for(network, size_rule(int(lengths.max())), "weights")
     if bucket is None:
         return None
     arrays = {name: padded_to(examples.arrays[name], bucket.size) for name in map(input_name, bucket.inputs)}

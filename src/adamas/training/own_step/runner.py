@@ -72,6 +72,7 @@ class BatchRunner:
             others = (each for each in list(cache.values()) if isinstance(each, TracedStep))
             siblings = [each for each in others if each.function == function and each.is_current]
             step = cache[key] = self._trace(size)
+            self._state.step_shapes.add(function, (self._spec.inputs, self._spec.targets))
             for sibling in siblings:
                 sibling.captures = step.captures
         self.names = self.names or step.names
