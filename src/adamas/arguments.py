@@ -135,12 +135,19 @@ def whole_number(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def per_axis(name: str, lengths: int | Sequence[int], rank: int, least: int = 1) -> tuple[int, ...]:
+    """Check for a whole number for each of `rank` axes, or for one that stands for all."""
+    each = list(lengths) if isinstance(lengths, Sequence) else [lengths] * rank
+    if len(each) != rank or not are_whole_numbers(each) or min(each) < least:
+        several = ("", ", or two of them", ", or three of them")[rank - 1]
+        raise AdamasError(f"{name} must be a whole number of at least {least}{several}, but is {lengths!r}.")
+    return tuple(map(int, each))
+
+
 def pair(name: str, value: Any) -> tuple[int, int]:
     """Check for two positive integers, or for one that stands for both."""
-    both = list(value) if isinstance(value, Sequence) else [value, value]
-    if len(both) != 2 or not are_whole_numbers(both) or min(both) < 1:
-        raise AdamasError(f"{name} must be a whole number of at least 1, or two of them, but is {value!r}.")
-    return int(both[0]), int(both[1])
+    first, second = per_axis(name, value, 2)
+    return first, second
 
 
 def number(name: str, value: Any, least: float = -math.inf, below: float = math.inf) -> float:

@@ -20,6 +20,19 @@ from adamas.graph.walk import dependents, substitute, topological
 MOVES = frozenset({"reshape", "slice", "transpose", "concatenate"})
 
 
+def computed_part(indices: Value) -> Value | None:
+    """Return the last op behind these indices that does more than move the elements of inputs.
+
+    If there is none, the host can check the indices before anything runs.
+    """
+    for value in reversed(topological([indices])):
+        is_input = value.op == "parameter" and value.has_rows
+        keeps_indices = value.op == "cast" and value.dtype in ("float32", "int32", "int64")
+        if not (is_input or keeps_indices or value.op in MOVES):
+            return value
+    return None
+
+
 class Role(StrEnum):
     """How training treats a weight."""
 
@@ -92,22 +105,13 @@ class Network:
     def __post_init__(self) -> None:
         self._refuse_mixed_rows()
         for embedding in self.embeddings:
-            if (value := self._computed_part(embedding.inputs[1])) is not None:
+            if (value := computed_part(embedding.inputs[1])) is not None:
                 raise AdamasError(
                     f"An Embedding's indices come from the op {value.op}, but they must come from an Input, "
                     "perhaps sliced or reshaped, so that they can be checked before anything runs. Indices "
                     "that the network computes must be integers, so cast first, as with "
                     'ops.cast(x, "int32"), and compute with the result.'
                 )
-
-    def _computed_part(self, indices: Value) -> Value | None:
-        """Return the last op behind these indices that does more than move the elements of inputs."""
-        sources = {port.value for port in self.inputs}
-        for value in reversed(topological([indices])):
-            keeps_indices = value.op == "cast" and value.dtype in ("float32", "int32", "int64")
-            if value.op not in MOVES and not keeps_indices and value not in sources:
-                return value
-        return None
 
     def _refuse_mixed_rows(self) -> None:
         """Raise if an output depends on a reduction over the rows, which only an added loss may."""
@@ -150,7 +154,7 @@ class Network:
 
         def checks_itself(indices: Value) -> bool:
             are_integers = indices.op == "cast" and indices.inputs[0].dtype in INTEGERS
-            return are_integers and self._computed_part(indices) is not None
+            return are_integers and computed_part(indices) is not None
 
         values = topological(self.values)
         return [value for value in values if value.op == "embedding" and not checks_itself(value.inputs[1])]

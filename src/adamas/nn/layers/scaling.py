@@ -3,34 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from adamas.arguments import are_whole_numbers, number
+from adamas.arguments import are_whole_numbers
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.casts import less_origin
 from adamas.graph.value import Value, as_value, describe
 from adamas.graph.walk import topological
 from adamas.nn.layer import Layer, layer_class
+from adamas.nn.layers.moments import Statistics, finite_numbers, moments_of
 from adamas.nn.scope import Scope
 
-Numbers = NDArray[np.float64]
-
-_FLOAT32 = np.finfo(np.float32)
-_ELEMENTS_PER_BLOCK = 1 << 20
 _KEEPING_THE_DATA = frozenset({"parameter", "call", "reshape", "slice", "transpose"})
-
-
-class _Statistics(NamedTuple):
-    mean: Numbers
-    variance: Numbers
-    rounding: Numbers
-    """The most that float32 changes a value of each feature."""
 
 
 @layer_class
@@ -52,8 +41,8 @@ class Rescaling(Layer):
     offset: ArrayLike = 0.0
 
     def _check_arguments(self) -> None:
-        _finite("scale", self.scale)
-        _finite("offset", self.offset)
+        finite_numbers("scale", self.scale)
+        finite_numbers("offset", self.offset)
 
     def build(self, x: Value, scope: Scope) -> Value:
         scaled = x * scope._constant(self.scale)
@@ -100,8 +89,8 @@ class Normalization(Layer):
         if (self.mean is None) != (self.variance is None):
             raise AdamasError("Give both mean and variance, or neither.")
         if self.mean is not None:
-            _finite("mean", self.mean)
-            if (_finite("variance", self.variance) < 0).any():
+            finite_numbers("mean", self.mean)
+            if (finite_numbers("variance", self.variance) < 0).any():
                 raise AdamasError("A variance cannot be negative.")
 
     @property
@@ -122,13 +111,13 @@ class Normalization(Layer):
                 "This Normalization is already part of a network, which would keep its old statistics. Call "
                 "adapt before building the model, or change them with set_weights."
             )
-        vars(self)["_adapted"] = _moments(_blocks(data), self._given_axes)
+        vars(self)["_adapted"] = moments_of(data, self._given_axes)
 
     def build(self, x: Value, scope: Scope) -> Value:
         axes = sorted(set(scope._axes(x, self._given_axes, "keep statistics along")))
         lengths = tuple(x.shape[axis] for axis in axes)
         if self.mean is None or self.variance is None:
-            known = vars(self).get("_adapted", _Statistics(np.zeros(()), np.ones(()), np.zeros(())))
+            known = vars(self).get("_adapted", Statistics(np.zeros(()), np.ones(()), np.zeros(())))
             if "_adapted" in vars(self) and known.mean.shape != lengths:
                 raise AdamasError(
                     f"It adapted to features of shape {known.mean.shape}, not {describe(lengths)}."
@@ -138,7 +127,7 @@ class Normalization(Layer):
             scope.weight("count", (), "zeros", trainable=False)
         else:
             centres = np.asarray(self.mean, np.float64)
-            known = _Statistics(centres, np.asarray(self.variance), abs(centres) * _FLOAT32.epsneg)
+            known = Statistics(centres, np.asarray(self.variance), abs(centres) * np.finfo(np.float32).epsneg)
             mean, variance = scope._constant(self.mean), scope._constant(self.variance)
         vars(self)["_was_called"] = True
 
@@ -175,7 +164,7 @@ class Normalization(Layer):
     def _deviation(self, variance: Value) -> Value:
         return ops.where(variance > 0, ops.sqrt(variance), 1)
 
-    def _is_far_from_zero(self, known: _Statistics) -> bool:
+    def _is_far_from_zero(self, known: Statistics) -> bool:
         """Return whether rounding the data or the mean to float32 would change a result by 1e-3 or more."""
         rounding = np.maximum(known.rounding, abs(known.mean - known.mean.astype(np.float32)))
         return bool((rounding**2 > 1e-6 * np.where(known.variance > 0, known.variance, 1)).any())
@@ -183,62 +172,3 @@ class Normalization(Layer):
 
 def _squeezed(shape: Sequence[int]) -> list[int]:
     return [length for length in shape if length != 1]
-
-
-def _real_array(name: str, given: object) -> NDArray[Any]:
-    with suppress(TypeError, ValueError):
-        if (array := np.asarray(given)).dtype.kind in "biuf" and not np.ma.is_masked(given):
-            return array
-    raise AdamasError(f"{name} must be an array of real numbers, but is {given!r:.60}.")
-
-
-def _finite(name: str, given: object) -> Numbers:
-    """Check for a number, or an array of numbers, that is finite in float32."""
-    if not isinstance(given, Sequence | np.ndarray) or isinstance(given, str):
-        return np.array(number(name, given))
-    array = _real_array(name, given).astype(np.float64)
-    if not array.size or not (abs(array) <= _FLOAT32.max).all():
-        raise AdamasError(f"{name} must hold numbers that are finite in float32, but is {given!r:.60}.")
-    return array
-
-
-def _blocks(data: Any) -> Iterator[NDArray[Any]]:
-    """Yield the rows of an array, or of an iterable of batches, in blocks that take little memory."""
-    is_array = hasattr(data, "__array__") or isinstance(data, Sequence) or not isinstance(data, Iterable)
-    for batch in [data] if is_array else data:
-        array = _real_array("data", batch[0] if isinstance(batch, tuple) and not is_array else batch)
-        array = array.reshape(-1, 1) if array.ndim < 2 else array
-        rows = max(_ELEMENTS_PER_BLOCK // max(math.prod(array.shape[1:]), 1), 1)
-        yield from (array[start : start + rows] for start in range(0, len(array) if array.size else 0, rows))
-
-
-def _moments(blocks: Iterable[NDArray[Any]], kept_axes: Sequence[int]) -> _Statistics:
-    """Return the mean and the variance over all but the kept axes, by merging those of each block."""
-    count, origin = 0, None
-    mean = squares = rounding = np.zeros(())
-    for given in blocks:
-        block = _finite("data", given)
-        if not all(0 < abs(axis) < block.ndim for axis in kept_axes):
-            raise AdamasError(
-                f"Rows of shape {block.shape[1:]} cannot keep statistics along axis {kept_axes}."
-            )
-        kept = sorted({axis % block.ndim for axis in kept_axes})
-        block = np.moveaxis(block, kept, range(-len(kept), 0)).reshape(-1, *(block.shape[a] for a in kept))
-        # Measured from the first row, a constant feature has a variance of exactly 0.
-        origin = block[0].copy() if origin is None else origin
-        if block.shape[1:] != origin.shape:
-            raise AdamasError(f"The batches have features of shapes {origin.shape} and {block.shape[1:]}.")
-        rounding = np.maximum(rounding, abs(block - block.astype(np.float32)).max(axis=0))
-        block -= origin
-        count, shift = count + len(block), block.mean(axis=0) - mean
-        squares = squares + len(block) * (block.var(axis=0) + shift**2 * (1 - len(block) / count))
-        mean = mean + shift * (len(block) / count)
-    if origin is None:
-        raise AdamasError("adapt needs at least one row of data.")
-    variance = np.asarray(squares / count)
-    if (is_lost := (variance > _FLOAT32.max) | ((variance > 0) & (variance < _FLOAT32.tiny))).any():
-        raise AdamasError(
-            f"Feature {is_lost.argmax()} has a variance of {variance[is_lost][0]:.3g}, which float32 cannot "
-            "hold. Rescale it in NumPy first."
-        )
-    return _Statistics(np.asarray(origin + mean), variance, rounding)

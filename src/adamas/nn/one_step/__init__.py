@@ -6,6 +6,9 @@ and causal attention. What those remember of earlier steps is concatenated into 
 
 If any op needs the step's position, the state starts with that. Attention's *cache* comes last, with an
 *entry* of all keys and values for each earlier step. A step reads the cache, but gives only the new entry.
+
+`analysis` finds the time axes and refuses what cannot be stepped, and `builder` then makes the step. They
+rewrite `attention` to use its cache, and read tables by `positions`.
 """
 
 from adamas.nn.one_step.builder import StepBuilder, one_step

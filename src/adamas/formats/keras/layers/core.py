@@ -14,11 +14,10 @@ from adamas.formats.keras.layer_config import LayerConfig
 from adamas.formats.keras.layers.activations import take_activation
 from adamas.graph import ops
 from adamas.graph.value import Value
-from adamas.graph.walk import topological
 from adamas.nn.layers import normalization, scaling
 from adamas.nn.layers.core import Dense, EinsumDense, Identity
 from adamas.nn.layers.sequences import Embedding, Masking
-from adamas.nn.network import MOVES
+from adamas.nn.network import computed_part
 
 
 class _Normalization(scaling.Normalization):
@@ -48,7 +47,7 @@ def _embedding(config: LayerConfig) -> LayerFunction:
     layer = Embedding(**config.take_present("input_dim", "output_dim", "mask_zero"))
 
     def build(call: KerasCall) -> Value:
-        is_from_input = all(value.op in (*MOVES, "parameter") for value in topological([call.x]))
+        is_from_input = computed_part(call.x) is None
         return layer.build(call.x if is_from_input else ops.cast(call.tensors[0].value, "int64"), call)
 
     return build

@@ -14,16 +14,9 @@ from adamas.nn.padding import all_real
 _UNION_FROM_VERSION = (3, 4)
 """From this version on, a merged step is real if it is in any input. Before, it had to be in all."""
 
-_ELEMENTWISE = {
-    layer_class.__name__: layer_class()
-    for layer_class in (
-        merging.Add,
-        merging.Average,
-        merging.Maximum,
-        merging.Minimum,
-        merging.Multiply,
-        merging.Subtract,
-    )
+_ELEMENTWISE: dict[str, merging._Elementwise] = {
+    name: getattr(merging, name)()
+    for name in ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 }
 
 
@@ -61,17 +54,18 @@ def _merge_real_steps(
     if class_name == "Multiply":
         factors = (where_real(mask, x, 1) for x, mask in zip(values, masks, strict=True))
         return where_real(merged, reduce(operator.mul, factors), 0)
+    choose = ops.maximum if class_name == "Maximum" else ops.minimum
     y, mask_so_far = values[0], masks[0]
     for value, mask in zip(values[1:], masks[1:], strict=True):
         x = where_real(mask, value, y)
-        y = type(_ELEMENTWISE[class_name])._combine(where_real(mask_so_far, y, x), x)
+        y = choose(where_real(mask_so_far, y, x), x)
         mask_so_far = None if mask is None or mask_so_far is None else mask_so_far | mask
     return y
 
 
 def _concatenate(call: KerasCall, axis: int = -1) -> Value:
     values, masks = call.inputs, [tensor.mask for tensor in call.tensors]
-    y = ops.concatenate(values, axis)
+    y = merging.Concatenate(axis).build(values, call)
     if any(mask is not None for mask in masks):
         if axis % y.ndim == 1:
             steps = [all_real(x) if mask is None else mask for x, mask in zip(values, masks, strict=True)]

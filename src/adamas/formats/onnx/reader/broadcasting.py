@@ -14,8 +14,7 @@ from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, mixes_
 from adamas.graph import primitives, views
 from adamas.graph.value import Value
 from adamas.graph.walk import topological
-
-REARRANGING_OPS = ("reshape", "slice", "transpose", "concatenate")
+from adamas.nn.network import MOVES
 
 
 def may_be_equal(first: Length, second: Length) -> bool:
@@ -196,7 +195,7 @@ def positions(builder: NetworkBuilder, count: Length, later_axes: int = 0) -> Dy
 
 def is_zero(value: Value) -> bool:
     """Return whether a value is zeros that were only broadcast and rearranged, as initial states are."""
-    transparent = (*REARRANGING_OPS, "broadcast", "cast")
+    transparent = (*MOVES, "broadcast", "cast")
     zeros: set[Value] = set()
     for node in topological([value], stop=lambda v: v.op not in transparent):
         if node.attrs.get("number") == 0 or (node.op in transparent and zeros.issuperset(node.inputs)):

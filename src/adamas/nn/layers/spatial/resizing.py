@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import field
 
-from adamas.arguments import number, one_of, whole_number
+from adamas.arguments import number, one_of, per_axis, whole_number
 from adamas.errors import AdamasError
 from adamas.graph.spatial.resize import resize
 from adamas.graph.spatial.sampling import Sampling
 from adamas.graph.spatial.windows import image_size
 from adamas.graph.value import Value
 from adamas.nn.layer import Layer, layer_class
-from adamas.nn.layers.spatial.windows import check_sequence, per_axis, repeated
+from adamas.nn.layers.spatial.windows import check_sequence, repeated
 from adamas.nn.scope import Scope
 
 _METHODS = {"bilinear": "linear", "bicubic": "cubic", **{n: n for n in ("nearest", "lanczos3", "lanczos5")}}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, replace
 
-from adamas.arguments import whole_number
+from adamas.arguments import per_axis, whole_number
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.spatial import windows
@@ -16,7 +16,7 @@ from adamas.nn.constraints import ConstraintLike
 from adamas.nn.initializers import InitializerLike
 from adamas.nn.layer import layer_class
 from adamas.nn.layers.spatial.convolution import Convolution
-from adamas.nn.layers.spatial.windows import check_rank, padding_mode, per_axis, repeated
+from adamas.nn.layers.spatial.windows import check_rank, padding_mode, repeated
 from adamas.nn.padding import check_not_concatenated
 from adamas.nn.regularizers import RegularizerLike
 from adamas.nn.scope import Scope

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from adamas.arguments import are_whole_numbers, one_of
+from adamas.arguments import one_of, per_axis
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.spatial.resize import resize
@@ -15,15 +15,6 @@ from adamas.nn.scope import Scope
 
 WindowOp = Callable[[Value, Value | None], Value]
 """An op on sequences laid out as images of height 1. It also gets any mask, shaped to broadcast."""
-
-
-def per_axis(name: str, lengths: int | Sequence[int], rank: int, least: int = 1) -> Shape:
-    """Check for a whole number for each of `rank` axes, or for one that stands for all."""
-    each = list(lengths) if isinstance(lengths, Sequence) else [lengths] * rank
-    if len(each) != rank or not are_whole_numbers(each) or min(each) < least:
-        several = ("", ", or two of them", ", or three of them")[rank - 1]
-        raise AdamasError(f"{name} must be a whole number of at least {least}{several}, but is {lengths!r}.")
-    return tuple(map(int, each))
 
 
 def window_lengths(name: str, lengths: int | Sequence[int], rank: int) -> Shape:

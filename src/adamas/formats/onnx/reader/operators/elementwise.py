@@ -18,6 +18,7 @@ from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.tensors import Constant, Dynamic, Tensor, require_constant
 from adamas.graph import composites, draws, ops
 from adamas.graph.value import Value, constant
+from adamas.nn.activations import BY_NAME, SELU_ALPHA, SELU_SCALE, elu
 
 
 def _hard_sigmoid(x: Value, alpha: float = 0.2, beta: float = 0.5) -> Value:
@@ -72,9 +73,9 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{f"A{name}": getattr(ops, f"arc{name}") for name in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5),
     "Mean": lambda x, *others: sum(others, x) / (1 + len(others)),
-    "Mish": lambda x: x * ops.tanh(ops.softplus(x)),
+    "Mish": BY_NAME["mish"],
     "Reciprocal": lambda x: 1 / x,
-    "Softsign": lambda x: x / (1 + abs(x)),
+    "Softsign": BY_NAME["softsign"],
     "Sum": lambda x, *others: sum(others, x),
 }
 _NUMERIC_FUNCTIONS: dict[str, Callable[..., Value]] = {
@@ -172,10 +173,6 @@ def clip(
     return x
 
 
-def _elu(x: Value, alpha: float = 1.0) -> Value:
-    return ops.elu(x) if alpha == 1 else ops.where(x > 0, x, ops.elu(x) * alpha)
-
-
 def _celu(x: Value, alpha: float = 1.0) -> Value:
     return ops.where(x > 0, x, ops.minimum(ops.expm1(ops.where(x > 0, 0, x) / alpha) * alpha, 0))
 
@@ -195,11 +192,11 @@ def _on_value(function: Callable[..., Value]) -> Callable[..., Dynamic]:
 
 _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "Celu": _celu,
-    "Elu": _elu,
+    "Elu": elu,
     "Gelu": _gelu,
     "HardSigmoid": _hard_sigmoid,
     "LeakyRelu": lambda x, alpha=0.01: ops.leaky_relu(x, alpha),
-    "Selu": lambda x, alpha=1.6732632423543772, gamma=1.0507009873554805: _elu(x, alpha) * gamma,
+    "Selu": lambda x, alpha=SELU_ALPHA, gamma=SELU_SCALE: elu(x, alpha) * gamma,
     "Shrink": _shrink,
     "Swish": lambda x, alpha=1.0: ops.sigmoid(x * alpha) * x,
     "ThresholdedRelu": lambda x, alpha=1.0: ops.where(x > alpha, x, 0),

@@ -15,7 +15,7 @@ from adamas.formats.onnx.reader import broadcasting, row_numbers
 from adamas.formats.onnx.reader.broadcasting import apply_elementwise, as_dynamic, positions
 from adamas.formats.onnx.reader.builder import NetworkBuilder
 from adamas.formats.onnx.reader.constant_folding import of_lengths
-from adamas.formats.onnx.reader.element_types import ANY_DTYPE, FLOATS, NUMBERS, as_type
+from adamas.formats.onnx.reader.element_types import ANY_DTYPE, FLOATS, NUMBERS, as_type, wrapped
 from adamas.formats.onnx.reader.registry import operator
 from adamas.formats.onnx.reader.symbolic_lengths import Length, as_scalar, product, quotient
 from adamas.formats.onnx.reader.tensors import (
@@ -31,7 +31,7 @@ from adamas.formats.onnx.reader.tensors import (
 from adamas.graph import composites, indexing, open_lengths, ops, primitives, views
 from adamas.graph.ops.indexing.gathering import take_unchecked
 from adamas.graph.value import UNKNOWN, Value, as_float, constant
-from adamas.graph.walk import topological
+from adamas.nn.network import computed_part
 
 Reduction = Literal["none", "add", "max", "min"]
 _MAX_SLICES = 8
@@ -114,16 +114,6 @@ def _from_own_row(builder: NetworkBuilder, x: Dynamic, indices: Dynamic, axis: i
     return _along_axis(builder, ops.take_along_axis, 1, x.reshaped([x.batch, length, *x.shape[1:]]), own)
 
 
-def _is_input(indices: Value) -> bool:
-    """Return whether indices are only moved on their way from an input, so that the host can check them."""
-    return all(
-        (v.op == "parameter" and v.has_rows)
-        or v.op in broadcasting.REARRANGING_OPS
-        or (v.op == "cast" and v.dtype in ("int32", "int64"))
-        for v in topological([indices])
-    )
-
-
 def _counted(indices: Value, table_length: int) -> Value | None:
     """Return a vector of their length if the indices are 0, 1, 2 and so on along an open axis."""
     if [n for n in indices.shape if n != 1] != [UNKNOWN]:
@@ -147,7 +137,7 @@ def _look_up(builder: NetworkBuilder, table: Tensor, indices: Dynamic, axis: int
         entries = ops.reshape(entries, table.transposed(order).array.shape)
     else:
         entries = as_dynamic(builder, table).rearranged(order, order).value[0]
-    if isinstance(table, Constant) and table.dtype in FLOATS and _is_input(indices.value):
+    if isinstance(table, Constant) and table.dtype in FLOATS and computed_part(indices.value) is None:
         value = composites.embedding(entries, as_float(indices.value))
     elif UNKNOWN not in entries.shape and (ruler := _counted(indices.value, len(entries))) is not None:
         cropped = open_lengths.crop_to(entries, ruler, 0)
@@ -185,9 +175,8 @@ def _scattered(
     builder: NetworkBuilder, x: Tensor, indices: Tensor, updates: Tensor, axis: int, reduction: Reduction
 ) -> Dynamic:
     def put(data: Value, places: Value, values: Value, value_axis: int) -> Value:
-        return ops.put_along_axis(
-            data, places, values, value_axis, None if reduction == "none" else reduction
-        )
+        y = ops.put_along_axis(data, places, values, value_axis, None if reduction == "none" else reduction)
+        return wrapped(y, x.dtype) if reduction == "add" else y
 
     return _along_axis(builder, put, axis, x, indices, updates).certainly_of_shape(x.shape)
 
