@@ -16,6 +16,7 @@ from adamas.training.forward import ORDER, trace_training
 from adamas.training.inputs.examples import Examples
 from adamas.training.inputs.feed import Feed
 from adamas.training.inputs.opening import open_evaluation_data
+from adamas.training.inputs.sized import sized
 from adamas.training.losses.user_scores import PLACES
 from adamas.training.metrics.totals import Totals
 from adamas.training.model_state import ModelState
@@ -51,6 +52,8 @@ def loss_and_gradients(state: ModelState, examples: Examples) -> tuple[float, li
 
     Each step adds its gradients to the last's, so that a batch of any size takes bounded memory.
     """
+    if not state.first_lengths.includes("gradients", state.network, [x.shape[1:] for x in examples.x]):
+        examples = sized(examples)
     network, device, rows = examples.objective.network, state.device, len(examples)
     batch = batch_size_for(network, None, rows)
     scores = examples.objective.scores(examples.spec, rows)

@@ -157,13 +157,17 @@ def prepare_fit(
 def _choose_buckets(
     state: ModelState, data: TrainingData, strategy: Strategy, *, may_pad_one_length: bool
 ) -> None:
-    """Validation is a small part of the work, so it pads more in order to compile less."""
-    for use, feed in (("training", data.feed), ("validation", data.validation_feed)):
+    """A fit that validates needs two programs for each bucket, so it uses fewer where that costs little.
+
+    That is in validation, which is a small part of the work, and in a fit that is short enough to be padded.
+    """
+    held_out = data.validation_feed
+    for use, feed in (("training", data.feed), ("validation", held_out)):
         if feed and feed.can_pad:
             shapes = [shape for shape, _ in feed.spec.inputs]
             always = may_pad_one_length and not state.first_lengths.includes(use, state.network, shapes)
             always = strategy.coordinator.common("choosing buckets", always)
-            feed.choose_buckets(always=always, coarse=use == "validation")
+            feed.choose_buckets(always=always, coarse=feed is held_out or (always and held_out is not None))
 
 
 def _step_function(arguments: FitArguments) -> "StepFunction":

@@ -67,12 +67,13 @@ def test_two_hundred_lengths_compile_at_most_ten_times(use, monkeypatch):
         history = model.fit(data, None, 2, optimizer=optimizer, validation=data, shuffle=False, verbose=False)
         assert history["loss"] + history["val_loss"] == pytest.approx([np.mean(losses)] * 2, rel=1e-5)
     elif use == "a fit for each":
-        results = [model.fit(x, y, optimizer=optimizer, verbose=False)["loss"][0] for x, y in data]
-        assert results == pytest.approx(losses, rel=1e-5)
+        histories = (model.fit(*each, optimizer=optimizer, validation=each, verbose=False) for each in data)
+        results = [history["loss"] + history["val_loss"] for history in histories]
+        np.testing.assert_allclose(results, np.transpose([losses] * 2), rtol=1e-5)
     else:
         results = [trainer.step(x, y) if use == "step" else model.evaluate(x, y)["loss"] for x, y in data]
         assert results == pytest.approx(losses, rel=1e-5)
-    assert 1 < len(programs) <= (9 if use == "fit" else 8)
+    assert 1 < len(programs) <= {"fit": 9, "a fit for each": 10}.get(use, 8)
 
 
 @pytest.mark.usefixtures("always_padded")
@@ -107,6 +108,16 @@ def test_training_in_buckets_equals_training_at_each_exact_length():
     for name in ("loss", "accuracy"):
         assert together[name] == pytest.approx((apart[0][name] + apart[1][name]) / 2, rel=1e-5)
     np.testing.assert_allclose(together["confusion_matrix"], sum(each["confusion_matrix"] for each in apart))
+
+
+@pytest.mark.usefixtures("always_padded")
+def test_the_gradients_of_several_lengths_share_a_program(monkeypatch):
+    model, programs = line(), record_programs(monkeypatch, CpuDevice)
+    kernel, bias = model.get_weights()
+    for x, y in batches([3, 5], labels=False):
+        _, (by_kernel, _) = model.gradients(x, y, loss="mse")
+        np.testing.assert_allclose(by_kernel[:, 0], (2 * (x @ kernel + bias - y) * x).mean((0, 1)), atol=1e-5)
+    assert len(programs) == 1
 
 
 def test_the_jacobian_in_a_bucket_is_that_of_the_exact_length(monkeypatch):
