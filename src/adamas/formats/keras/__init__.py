@@ -6,8 +6,7 @@
 2. `layer_tree` parses the JSON into a tree of layers, and `connections` says what each is called on. The
    converters in `layers/` read each layer's `layer_config`, and return a function that builds its ops.
 3. `builder` runs those functions in order, each on a `calls.KerasCall`. It follows masks, and
-   the types of `integers` with `result_types`.
-   `call_order` gives the order in which Keras would run them.
+   works out `result_types` by Keras's rules for `integers`. `call_order` gives Keras's order of calls.
 4. `compile_config` translates the losses and the metrics, and `weights` finds each layer's arrays.
 
 Whatever Adamas lacks is collected in a `compatibility` report, so that one error or warning names it all.

@@ -91,7 +91,7 @@ class NetworkBuilder:
             (x,) = inputs
             outputs = self._call_on_steps(model, replace(x, mask=None), time_axes)
             mask = None if _drops_mask(model.class_name, self._version) else x.mask
-            return outputs and [_masked_tensor(y.value, mask, y.integers) for y in outputs]
+            return outputs and [_masked_tensor(y.value, mask, y.integer_type) for y in outputs]
         if model.class_name != "Sequential":
             return self._call_functional(model, inputs, time_axes)
         outputs = inputs

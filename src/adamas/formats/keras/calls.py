@@ -36,7 +36,7 @@ class KerasTensor:
 
     value: Value
     mask: Value | None = None
-    integers: str | None = None
+    integer_type: str | None = None
     """Its type, if Keras holds it as integers or booleans."""
     identity: object = field(default_factory=object)
     """It is the same for tensors that are one object in Keras, as a dropout's input and output are."""

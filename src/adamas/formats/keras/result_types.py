@@ -29,7 +29,7 @@ def typing_of_call(layer: KerasLayer, call: KerasCall) -> integers.Typing:
     operands: list[integers.Operand] = []
     for argument in arguments[1:] if op == "Where" else arguments:
         if tensors := _tensors_in(argument):
-            operands += ["bool" if x.value.dtype == "bool" else x.integers for x in tensors]
+            operands += ["bool" if x.value.dtype == "bool" else x.integer_type for x in tensors]
         elif op in integers.WITH_ONLY_OPERANDS and argument is not None:
             operands.append(np.asarray(argument))
     if layer.is_op and str(settings.get("dtype", "")).startswith(("float", "bfloat")):
@@ -52,8 +52,8 @@ def narrowed(
 
 def as_output(tensor: KerasTensor) -> Value:
     """Return a model's output in its integer type, even if it was held in float32 so far."""
-    is_plain = tensor.integers in (None, "bool", "uint64") or tensor.value.dtype in INTEGERS
-    return as_number(tensor.value) if is_plain else integers.wrapped(tensor.value, str(tensor.integers))
+    is_plain = tensor.integer_type in (None, "bool", "uint64") or tensor.value.dtype in INTEGERS
+    return as_number(tensor.value) if is_plain else integers.wrapped(tensor.value, str(tensor.integer_type))
 
 
 def _tensors_in(nest: Any) -> list[KerasTensor]:

@@ -44,10 +44,10 @@ def _keeping_integers(layer: resizing.Resizing | resizing.UpSampling2D) -> Layer
     """Return a layer that blends pixels, and then rounds them if Keras has them as integers."""
 
     def build(call: KerasCall) -> Value:
-        y, integers = layer.build(call.x, call), call.tensors[0].integers
-        if integers in (None, "bool") or call.version < _ROUNDS_FROM_VERSION:
+        y, dtype = layer.build(call.x, call), call.tensors[0].integer_type
+        if dtype in (None, "bool") or call.version < _ROUNDS_FROM_VERSION:
             return y
-        limits = np.iinfo(str(integers))
+        limits = np.iinfo(str(dtype))
         return ops.clip(ops.round(y), float(limits.min), float(limits.max))
 
     return build

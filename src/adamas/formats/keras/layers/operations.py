@@ -51,7 +51,7 @@ def _call_op(function: OpFunction, settings: Mapping[str, Any], call: KerasCall)
     def value_of(leaf: Any) -> Any:
         if not isinstance(leaf, KerasTensor):
             return leaf
-        if "bool" in (leaf.integers, leaf.value.dtype):
+        if "bool" in (leaf.integer_type, leaf.value.dtype):
             return as_bool(leaf.value)
         return cast(leaf.value, "int64" if call.is_exact else "float32")
 

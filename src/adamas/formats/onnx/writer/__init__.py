@@ -1,9 +1,8 @@
 """Exporting a model as ONNX.
 
-`converter` visits the network's values, and applies to each the rule for its op from `arithmetic`,
-`reshaping`, `convolution` or `recurrent`. The rules add nodes through the `builder`, and `pipeline` puts the
-model's preprocessing around the network. A new op of the graph needs an entry in the `RULES` of one of those
-families.
+`converter` visits the network's values, and applies to each the rule for its op, from one of the families
+that `RULES` lists. The rules add nodes through the `builder`, and `pipeline` puts the model's preprocessing
+around the network. A new op of the graph needs an entry in the `RULES` of its family.
 """
 
 import json
