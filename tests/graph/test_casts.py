@@ -1,6 +1,7 @@
 """A cast to integers reads the data as it was given, and not its nearest float32."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import adamas as ad
@@ -63,3 +64,23 @@ def test_a_gpu_casts_float64_in_predict_and_in_fit(opencl):
     x = np.tile(X, (200, 1))
     assert (model.predict(x) == 1).all()
     assert model.fit(x, np.ones(400), loss="mse", verbose=False)["loss"] == [0]
+
+
+def test_a_cast_sees_through_a_mask_and_dropout():
+    model = network(lambda x: ad.Dropout(0.5)(ad.Masking()(x)).astype("int64"), (2, 2))
+    assert model.predict(X).tolist() == WHOLE.tolist()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("second", [2.9999999999, 2**53 + 2])
+def test_a_pipeline_does_not_round_what_its_network_casts(second, tmp_path):
+    table = pl.DataFrame({"a": [2**24 + 1] * 2, "b": [second] * 2, "y": [3.0, 3.0]})
+    pipeline = ad.data.Pipeline([], target="y", task="regression").fit(table)
+    model = network(lambda x: ad.Dense(1, kernel_initializer="ones")(x.astype("int64") % 4), (2,))
+    assert model.fit(table, pipeline=pipeline, loss="mse", verbose=False)["loss"] == [0]
+    assert model.evaluate(table)["loss"] == 0
+    assert model.predict(table).tolist() == [[3], [3]]
+    with pytest.raises(ad.AdamasError, match="in an export the pipeline rounds"):
+        model.export(tmp_path / "m.onnx")
+    with pytest.raises(ad.AdamasError, match="in shards the pipeline rounds"):
+        model.predict(ad.data.prepare(table, tmp_path / "shards", pipeline=pipeline))

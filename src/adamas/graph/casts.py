@@ -28,7 +28,7 @@ from adamas.graph.value import (
 from adamas.graph.walk import topological
 
 _VIEWS = frozenset({"reshape", "slice", "transpose", "broadcast", "crop_to", "reshape_to", "broadcast_to"})
-_MOVING_THE_FIRST = _VIEWS | {"take", "pad", "stop_gradient"}
+_MOVING_THE_FIRST = _VIEWS | {"take", "pad", "stop_gradient", "dropout"}
 
 CONSTANT_PREFIX = "constant "
 """What the name starts with of a parameter that stands for an `array` op in a trace."""
@@ -54,10 +54,14 @@ def poisoned(y: Value, poison: Value) -> Value:
 
 
 def _moved(value: Value) -> tuple[Value, ...]:
-    """Return the inputs whose elements an op only moves. They come before its other inputs."""
-    if value.op == "concatenate":
-        return value.inputs
-    return value.inputs[:1] if value.op in _MOVING_THE_FIRST else ()
+    """Return the inputs whose elements an op only moves, or chooses among."""
+    return value.inputs[_moved_places(value)]
+
+
+def _moved_places(value: Value) -> slice:
+    if value.op in ("concatenate", "if_training", "where"):
+        return slice(value.op == "where", len(value.inputs))
+    return slice(0, value.op in _MOVING_THE_FIRST)
 
 
 def is_implicit_cast(value: Value) -> bool:
@@ -126,7 +130,9 @@ def _held_in_int64(x: Value, dtype: str) -> Value:
 
 def _moving(move: Value, parts: list[Value]) -> Value:
     """Return the same move of other elements, which may be of another type."""
-    return Value(move.op, [*parts, *move.inputs[len(parts) :]], move.shape, parts[0].dtype, **move.attrs)
+    inputs = list(move.inputs)
+    inputs[_moved_places(move)] = parts
+    return Value(move.op, inputs, move.shape, parts[0].dtype, **move.attrs)
 
 
 def in_float32(array: NDArray[Any], read_as: Collection[str]) -> NDArray[Any]:
@@ -144,7 +150,7 @@ def types_read(outputs: Iterable[Value]) -> defaultdict[Value, set[str]]:
     types = defaultdict[Value, set[str]](set, {value: {value.dtype} for value in outputs})
     for value in reversed(topological(outputs)):
         for place, source in enumerate(value.inputs):
-            if place < len(_moved(value)):
+            if place in range(len(value.inputs))[_moved_places(value)]:
                 types[source] |= types[value]
             elif value.op not in ("length", "positions_along"):  # These read only a shape.
                 types[source].add(value.dtype if _makes_integers(value) else source.dtype)

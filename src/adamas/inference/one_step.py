@@ -109,7 +109,7 @@ class OneStep:
             assert preprocessing.pipeline
             from adamas.inference import raw_step  # It needs Polars.
 
-            self._raw_rows = raw_step.RawRows(preprocessing.pipeline, network.inputs, self._inputs)
+            self._raw_rows = raw_step.RawRows(preprocessing.pipeline, network, self._inputs)
         return self._raw_rows
 
     def _step_arrays(self, x: Any, state: Any, out: Any) -> tuple[Any, Array]:

@@ -50,7 +50,7 @@ def predict_any(
         return predictor(bind_inputs(network, preprocessing, x), batch_size, out)
     predict = predictor.pinned(batch_size)
     if kind is SourceKind.SHARDS:
-        parts = list(predict_shards(preprocessing, predict, open_store(x, preprocessing)))
+        parts = list(predict_shards(network, preprocessing, predict, open_store(x, preprocessing)))
     elif kind is SourceKind.TABLE:
         predictions = TablePredictions(network, preprocessing, predict, x, unreadable=unreadable)
         parts = [[outputs] for _, outputs in predictions]
@@ -94,9 +94,10 @@ def _copy_into(out: Any, outputs: list[Array], network: Network) -> list[Array]:
 
 
 def predict_shards(
-    preprocessing: Preprocessing, predict: Predict, store: ShardStore
+    network: Network, preprocessing: Preprocessing, predict: Predict, store: ShardStore
 ) -> Iterator[list[Array]]:
     """Yield each part's outputs, in the target's units, as for the table that the shards were made of."""
+    pipelines.check_stored(network, store.preprocessing)
     with Prefetch(store.verified()) as parts:
         for part in parts:
             assert part.numbers is not None
@@ -165,7 +166,7 @@ class TablePredictions:
             raise AdamasError(
                 "This network's outputs have no fixed length. Predict from pipeline.arrays(table)."
             )
-        self._bound = pipeline.bind_for_prediction(source, keep, options)
+        self._bound = pipeline.for_casts(network.truncated_inputs).bind_for_prediction(source, keep, options)
         self.table = self._bound.table
 
     def __iter__(self) -> "Iterator[tuple[pl.DataFrame, Array]]":

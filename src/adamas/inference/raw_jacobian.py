@@ -39,7 +39,8 @@ class RawJacobian:
     ) -> None:
         check_preprocessing(network, preprocessing)
         assert preprocessing.core
-        self.pipeline, self._core = preprocessing.pipeline, preprocessing.core
+        self.pipeline = preprocessing.pipeline
+        self._core = preprocessing.core.for_casts(network.truncated_inputs)
         plan = self._core.plan
         features = [list(plan.features[plan.input_key(port.name)].values()) for port in network.inputs]
         self._row_shapes = tuple(  # A network may take one more axis, of length 1.

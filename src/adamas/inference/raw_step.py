@@ -16,7 +16,7 @@ from adamas.data.pipeline.plan import Plan
 from adamas.data.pipeline.time_step import TimeStepPlan
 from adamas.devices.base import Array
 from adamas.errors import AdamasError
-from adamas.nn.network import Port
+from adamas.nn.network import Network, Port
 
 NUMBER_TYPES = frozenset([float, int, np.float64, np.float32, np.int64, np.int32])
 Formula = tuple[str, list[Operation]]
@@ -26,14 +26,15 @@ Formula = tuple[str, list[Operation]]
 class RawRows:
     """Turns raw rows into the inputs of one time step."""
 
-    def __init__(self, pipeline: Pipeline, whole: Sequence[Port], stepped: Sequence[Port]) -> None:
-        """`whole` are the network's inputs, and `stepped` are the same without their time axes."""
+    def __init__(self, pipeline: Pipeline, network: Network, stepped: Sequence[Port]) -> None:
+        """`stepped` are the network's inputs without their time axes."""
         self.pipeline = pipeline
-        core = self._core = core_of(pipeline)
+        core = self._core = core_of(pipeline).for_casts(network.truncated_inputs)
+        self._dtype = np.float64 if core.unrounded else np.float32
         self.unscale = core.unscale
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._sequences = []
-        for port, stepped_port in zip(whole, stepped, strict=True):
+        for port, stepped_port in zip(network.inputs, stepped, strict=True):
             key = core.plan.input_key(port.name)
             self._shapes[key] = stepped_port.value.shape[1:]
             if self._shapes[key] != port.value.shape[1:]:
@@ -79,7 +80,7 @@ class RawRows:
                 if not abs(number) < 3e38:
                     return None
                 features.append(number)
-            arrays.append(np.array(features, np.float32).reshape(shape))
+            arrays.append(np.array(features, self._dtype).reshape(shape))
         return arrays
 
     def _with_polars(self, rows: Any) -> list[Array]:
@@ -95,7 +96,7 @@ class RawRows:
         parts = {key: [np.empty((0, *shape), np.float32)] for key, shape in self._shapes.items()}
         for batch in replace(bound, plan=plan, keep=()).prediction_batches():
             for key, shape in self._shapes.items():
-                array = np.full((batch.rows.height, *shape), np.nan, np.float32)
+                array = np.full((batch.rows.height, *shape), np.nan, self._dtype)
                 if batch.x is not None:
                     x = batch.x[key] if isinstance(batch.x, Mapping) else batch.x
                     array[batch.valid] = np.reshape(x, (-1, *shape))

@@ -51,7 +51,7 @@ def prediction_table(
         store = open_store(x, preprocessing)
 
         def read_shards(_: object) -> Iterator[pl.DataFrame]:
-            for outputs in predict_shards(preprocessing, predict, store):
+            for outputs in predict_shards(network, preprocessing, predict, store):
                 yield columns.to_frame(outputs[0])
 
         return from_frames(columns.schema(), read_shards)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adamas.errors import AdamasError
+from adamas.graph.casts import types_read
 from adamas.graph.dtypes import INTEGERS
 from adamas.graph.interpreter import interpret
 from adamas.graph.rows import mixes_rows
@@ -173,6 +174,13 @@ class Network:
             used = interpret([indices], positions)[0].astype(np.intp)
             limits[used] = np.minimum(limits[used], table.shape[0])
         return np.split(np.nan_to_num(limits, posinf=0), ends[:-1])
+
+    @cached_property
+    def truncated_inputs(self) -> frozenset[str]:
+        """The names of the inputs that are cast to integers, for more than an embedding's indices."""
+        tables = {lookup: parameter("entries", lookup.shape) for lookup in self.embeddings}
+        types = types_read(substitute(self.values, tables))
+        return frozenset(port.name for port in self.inputs if types[port.value].intersection(INTEGERS))
 
     @cached_property
     def batch_norms(self) -> list[Value]:

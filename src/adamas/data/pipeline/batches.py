@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, compress
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from adamas.data.pipeline.fusion import FusedWriter, fuse
 from adamas.data.pipeline.messages import shown
 from adamas.data.pipeline.plan import SINGLE_INPUT, Plan
 from adamas.data.tables.table import Table
-from adamas.errors import RowError
+from adamas.errors import AdamasError, RowError
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class BoundTable:
     plan: Plan
     keep: Sequence[str] = ()
     """Further columns that predictions pass through."""
+    unrounded: frozenset[str] = frozenset()
+    """The keys of the inputs that are not to be rounded to float32."""
 
     @property
     def arrays_per_batch(self) -> int:
@@ -101,7 +103,10 @@ class BoundTable:
         state.warnings.emit()
 
     def _input_assemblers(self) -> dict[str, "_Assembler"]:
-        return {key: _Assembler(columns) for key, columns in self.plan.features.items()}
+        return {
+            key: _Assembler(columns, is_exact=key in self.unrounded)
+            for key, columns in self.plan.features.items()
+        }
 
     def _executor(self, assemblers: Sequence["_Assembler"], others: Sequence[Column]) -> Executor:
         copied = [column for assembler in assemblers for column in assembler.copied.values()]
@@ -146,19 +151,25 @@ class _Assembler:
     """Lays columns side by side in one contiguous array.
 
     Columns that are all bytes or all codes keep that type, and any others become `float_type`. In float32,
-    the native kernel computes and writes the scalars, and only arrays are copied.
+    the native kernel computes and writes the scalars, and only arrays are copied. With `is_exact`, integers
+    become int64, or beside floats float64.
     """
 
-    def __init__(self, columns: Mapping[str, Column], float_type: type = np.float32) -> None:
+    def __init__(
+        self, columns: Mapping[str, Column], float_type: type = np.float32, *, is_exact: bool = False
+    ) -> None:
         self._names = list(columns)
         self._shape = row_shape(list(columns.values()))
         *self._offsets, self._width = accumulate((column.width for column in columns.values()), initial=0)
         element_types = {dtypes.element_type(column.dtype) for column in columns.values()}
-        self._dtype = float_type
+        self._dtype = np.float64 if is_exact else float_type
+        self._integers = [is_exact and dtypes.element_type(c.dtype).is_integer() for c in columns.values()]
         if element_types == {pl.UInt8()}:
             self._dtype = np.uint8
         elif element_types == {pl.Int32()}:
             self._dtype = np.int32
+        elif all(self._integers):
+            self._dtype = np.int64
         self.copied: dict[int, Column] = {}
         fused = {}
         for offset, column in zip(self._offsets, columns.values(), strict=True):
@@ -177,7 +188,15 @@ class _Assembler:
         copies_floats = any(part.dtype.kind == "f" for part in parts.values())
         dtype = self._dtype
         if copies_floats and np.dtype(dtype).kind != "f":
-            dtype = np.float32  # An array of bytes or codes is missing, and has become NaN.
+            # An array of bytes or codes is missing, and has become NaN.
+            dtype = np.float64 if any(self._integers) else np.float32
+        if dtype is np.float64 and any(self._integers):
+            for offset in compress(self._offsets, self._integers):
+                if ((parts[offset] >= 2**53) | (parts[offset] <= -(2**53))).any():
+                    raise AdamasError(
+                        f"The column {self.name_at(offset)} has integers past 2**53, which would be rounded "
+                        "beside floats or missing values. Give it an input of its own, and an Impute step."
+                    )
         with np.errstate(over="ignore"):
             if len(parts) == len(self._names) == 1:
                 flat: Array = np.ascontiguousarray(parts[0], dtype)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ class PipelineCore:
     """How the training files were written."""
     version: int = versions.VERSION
     """The version of the JSON that the pipeline was read from, and is written in."""
+    unrounded: frozenset[str] = frozenset()
+    """The keys of the inputs whose arrays are int64 or float64, since a network casts them to integers."""
     _later_plans: dict[str, Plan] = field(default_factory=dict, init=False)
     """The plans for recent tables whose types were not those of training, by their schemas."""
 
@@ -112,13 +115,30 @@ class PipelineCore:
         return Plan(self.spec, schema, learned or [{}] * (len(self.spec.steps) + 1))
 
     def with_plan(self, plan: Plan, conventions: Conventions | None) -> "PipelineCore":
-        core = PipelineCore(self.spec, plan, conventions)
+        core = PipelineCore(self.spec, plan, conventions, unrounded=self.unrounded)
         if plan.is_fitted and len(compact_json(core.to_json())) > MAX_BYTES:
             raise AdamasError(
                 f"What the pipeline learned is past the limit of {MAX_BYTES >> 20} MiB. Keep fewer values "
                 "with most=."
             )
         return core
+
+    def for_casts(self, names: Iterable[str]) -> "PipelineCore":
+        """Return the pipeline for a network that casts its inputs of these names to integers."""
+        features, keys = self.plan.features, set()
+        for key in map(self.plan.input_key, names):
+            types = {dtypes.element_type(column.dtype) for column in features.get(key, {}).values()}
+            if types != {pl.Int32()} and types - {pl.Boolean(), pl.UInt8(), pl.Float32()}:
+                keys.add(key)
+        return replace(self, unrounded=frozenset(keys)) if keys else self
+
+    def refuse_casts(self, names: Iterable[str], where: str, fix: str) -> None:
+        """Raise if float32, which is all that there is in some place, may round what a network casts."""
+        if self.for_casts(names).unrounded:
+            raise AdamasError(
+                f"The network casts an input to integers, but {where} the pipeline rounds its columns to "
+                f"float32 first. {fix}"
+            )
 
     def with_learned(self, learned: Learned) -> "PipelineCore":
         return self.with_plan(self.plan.with_learned(learned), self.conventions)
@@ -172,7 +192,8 @@ class PipelineCore:
         table = reader.open(source, keep or {}, read)
         given = reading.schema_of(table)
         types = {name: dtypes.reconciled(dtype, given[name]) for name, dtype in needed.items()}
-        return BoundTable(table, self._plan_with_schema({**self.plan.schema, **types}), list(keep or ()))
+        plan = self._plan_with_schema({**self.plan.schema, **types})
+        return BoundTable(table, plan, list(keep or ()), self.unrounded)
 
     def _plan_with_schema(self, schema: Schema) -> Plan:
         if schema == self.plan.schema:

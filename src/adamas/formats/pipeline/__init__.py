@@ -24,4 +24,7 @@ def exported_pipeline(
     from adamas.formats.pipeline.lowering import lower
 
     assert preprocessing.core
+    preprocessing.core.refuse_casts(
+        network.truncated_inputs, "in an export", "Export it with preprocessing=False."
+    )
     return lower(preprocessing.core.plan, network, can_fold, step)

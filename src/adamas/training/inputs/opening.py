@@ -276,7 +276,9 @@ class _Opener:
                 self.coordinator.check_arrays(examples)
                 return examples
             case SourceKind.SHARDS:
-                return self._shard_rows(open_store(x, self.preprocessing))
+                store = open_store(x, self.preprocessing)
+                pipelines.check_stored(self.network, store.preprocessing)
+                return self._shard_rows(store)
             case SourceKind.TABLE:
                 # Transform it once for all epochs. Only then can different files' rows be shuffled together.
                 table = self.coordinator.open_table(self.table_pipeline(x), x)
@@ -328,7 +330,7 @@ class _Opener:
     def table_pipeline(self, table: object) -> "PipelineCore":
         pipeline = self._table_preprocessing(table).core
         assert pipeline is not None
-        return pipeline
+        return pipeline.for_casts(self.network.truncated_inputs)
 
     def _shard_rows(self, store: ShardStore) -> ShardRows:
         if store.first_row.y is None and self.objective.needs_targets:

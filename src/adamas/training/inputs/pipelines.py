@@ -80,6 +80,12 @@ def check_preprocessing(network: Network, preprocessing: Preprocessing) -> None:
     _check_scaled_target(network, preprocessing)
 
 
+def check_stored(network: Network, stored: Preprocessing) -> None:
+    """Raise if the pipeline that made some shards has rounded what the network casts to integers."""
+    if network.truncated_inputs and stored.core:
+        stored.core.refuse_casts(network.truncated_inputs, "in shards", "Pass the table itself.")
+
+
 def _check_scaled_target(network: Network, preprocessing: Preprocessing) -> None:
     core, outputs = preprocessing.core, network.outputs[0].value
     if core and core.scales_target and outputs.size not in (UNKNOWN, core.target_width):
