@@ -298,7 +298,7 @@ class TracedFunction:
         context = self._context
         triples = zip(self._names, given, self._dtypes, strict=True)
         arrays = {
-            name: context.device.share(_in_c_order(array, dtype))  # No tensor holds float64.
+            name: context.device.share(_in_c_order(np.asarray(array), dtype))  # No tensor holds float64.
             if dtype == np.float64
             else context.for_program(view_on(context, array, type_name(dtype)))
             for name, array, dtype in triples

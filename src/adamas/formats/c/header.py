@@ -53,7 +53,7 @@ extern "C" {{
 
 /* A function returns 0, or one of these.{blanks} */
 #define {macro("BAD_INPUT")} 1 /* NaN, infinite, or refused by the preprocessing. The outputs are NaN. */
-#define {macro("BAD_INDEX")} 2 /* An index names no entry of its embedding. The outputs are NaN. */
+#define {macro("BAD_INDEX")} 2 /* An index is out of range, or a mask negative. The outputs are NaN. */
 #define {macro("BAD_OUTPUT")} 3 /* The inputs were good, but a result is NaN or infinite. */
 """,
         *map(_declaration, functions),
