@@ -3,7 +3,8 @@
 `planner.make_plan` runs the passes, which ask a device's `target.Target` wherever devices differ:
 
 1. `exchanges` adds the sums over ranks, and `row_inference` finds the rows of a graph with fixed shapes.
-2. `lowering` replaces ops with those that the device has kernels for, helped by `lookups` and `partial_sums`.
+2. `lowering` replaces ops with those that the device has kernels for, helped by `attention`, `sorting`,
+   `lookups` and `partial_sums`.
 3. `fusion` groups ops into kernels, `recompute` spares them stores, and `schedule` orders them in stages.
 4. `planner` gives each value a buffer (`memory`), cuts each group out as a kernel (`extract`), and puts the
    exchanges among the stages (`messages`).

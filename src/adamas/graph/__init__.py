@@ -6,8 +6,8 @@
   `open_lengths` has those that take a length from another value.
 - A network keeps a few `composites` whole, such as `batch_norm` and the `draws`, until they expand.
 - `attention`, `recurrence` and `spatial` each hold one family of ops.
-- `gradients` (with `sparse`) differentiates a graph, `rows` fixes its row count, and `casts` keeps its
-  integers exact.
+- `gradients` (with `sparse`) differentiates a graph, `rows` fixes its row count, `casts` keeps its
+  integers exact, and `row_checks` finds the rows that have no answer.
 
 CONTRIBUTING.md lists the tables in which a new op needs an entry.
 

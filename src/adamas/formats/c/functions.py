@@ -12,7 +12,7 @@ from adamas.compiler.plan import Arena, Computation
 from adamas.compiler.planner import make_plan
 from adamas.errors import AdamasError
 from adamas.formats.c import pipeline
-from adamas.formats.c.literals import C_TYPES, DTYPES, FLOATS, number as literal
+from adamas.formats.c.literals import C_TYPES, FLOATS, NUMPY_TYPES, number as literal
 from adamas.formats.c.lowering import Tables, lower
 from adamas.formats.lengths import with_shapes
 from adamas.formats.native.model_file import Contents
@@ -51,7 +51,7 @@ def helper_definitions(code: Iterable[str]) -> list[str]:
     return [
         template.replace("KIND", c_type)
         for name, template in _HELPERS.items()
-        for c_type in DTYPES
+        for c_type in NUMPY_TYPES
         if f"{name}_{c_type}" in called
     ]
 
@@ -90,9 +90,13 @@ class ExportedFunction:
 
     @cached_property
     def results(self) -> list[Value]:
-        has_targets = bool(self.preprocessing and self.preprocessing.targets)
-        output_types = ["float32" if has_targets else port.value.dtype for port in self.network.outputs]
+        output_types = ["float32" if self._has_targets else port.value.dtype for port in self.network.outputs]
         return lower(self.network, self.input_types, output_types)
+
+    @property
+    def _has_targets(self) -> bool:
+        """Whether the pipeline restores the output to its targets' units, in float64."""
+        return bool(self.preprocessing and self.preprocessing.targets)
 
     @cached_property
     def input_types(self) -> list[str]:
@@ -118,9 +122,9 @@ class ExportedFunction:
 
     @cached_property
     def outputs(self) -> list[Argument]:
-        has_targets = bool(self.preprocessing and self.preprocessing.targets)
-        c_types = ["double" if has_targets else C_TYPES[port.value.dtype] for port in self.network.outputs]
-        return self._arguments("output", c_types, self.network.outputs)
+        ports = self.network.outputs
+        c_types = ["double" if self._has_targets else C_TYPES[port.value.dtype] for port in ports]
+        return self._arguments("output", c_types, ports)
 
     @cached_property
     def state(self) -> list[Argument]:
@@ -216,12 +220,7 @@ class ExportedFunction:
             f"spoil_{arg.c_type}({arg.name}, {arg.macro}, ({arg.c_type}){literal(arg.blank, arg.c_type)});"
             for arg in to_blank
         ]
-        return [
-            f"if ({condition}) {{",
-            *fills,
-            f"return {self.macro(code)};",
-            "}",
-        ]
+        return [f"if ({condition}) {{", *fills, f"return {self.macro(code)};", "}"]
 
 
 def _any_not_finite(arguments: list[Argument]) -> str:

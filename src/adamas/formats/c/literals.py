@@ -18,9 +18,15 @@ _MAX_STRING_BYTES = 4095  # What C99 promises.
 _MAX_COMMENT_LENGTH = 200
 _PER_LINE = 6
 _SAFE = frozenset(string.ascii_letters + string.digits + " _-+.,:;()[]=<>'#%&")
-DTYPES = {"float": "float32", "double": "float64", "uint8_t": "uint8", "int32_t": "int32", "int64_t": "int64"}
+NUMPY_TYPES = {
+    "float": "float32",
+    "double": "float64",
+    "uint8_t": "uint8",
+    "int32_t": "int32",
+    "int64_t": "int64",
+}
 """NumPy's name for each C type of numbers."""
-C_TYPES = {dtype: c_type for c_type, dtype in DTYPES.items()} | {"bool": "uint8_t"}
+C_TYPES = {dtype: c_type for c_type, dtype in NUMPY_TYPES.items()} | {"bool": "uint8_t"}
 FLOATS = ("float", "double")
 _SPECIAL = {"inf": "INFINITY", "-inf": "-INFINITY", "nan": "NAN"}
 
@@ -75,5 +81,5 @@ def initialised(declaration: str, items: Sequence[str], per_line: int = _PER_LIN
 def table(name: str, values: NDArray[Any] | Iterable[float], c_type: str = "float") -> str:
     """Return the definition of a static constant array of these numbers."""
     with np.errstate(over="ignore"):
-        flat = np.asarray(values, DTYPES[c_type]).ravel()
+        flat = np.asarray(values, NUMPY_TYPES[c_type]).ravel()
     return initialised(f"static const {c_type} {name}", [number(value, c_type) for value in flat.tolist()])

@@ -396,14 +396,15 @@ OPS: Mapping[str, OpFormat] = {
         "batch_norm", 6, _read_batch_norm, lambda value: dict(value.attrs), optional_inputs=1
     ),
 }
-_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()} | {"grouped_conv": "conv3d"}
+_FILE_NAMES = {op.graph_name: name for name, op in OPS.items()}
 
 
 def write_node(value: Value, inputs: list[int]) -> Node:
     """Return the JSON of `value`, whose inputs have these numbers."""
-    name = "to_float" if is_implicit_cast(value) else _FILE_NAMES[value.op]
-    if name.endswith("3d") and value.attrs["window"].rank == 2:
-        name = name.replace("3d", "2d")
+    if value.op in ("conv", "grouped_conv", "max_pool", "average_pool"):
+        name = f"{value.op.removeprefix('grouped_')}{value.attrs['window'].rank}d"
+    else:
+        name = "to_float" if is_implicit_cast(value) else _FILE_NAMES[value.op]
     return {"op": name, "inputs": inputs, **OPS[name].write(value)}
 
 

@@ -119,6 +119,6 @@ def flat_indices(parts: Sequence[Checked], lengths: Shape) -> Checked:
     return Checked(flat, reduce(and_, conditions) if conditions else None)
 
 
-def nan_unless(is_valid: Value | None, result: Value) -> Value:
+def with_index_check(is_valid: Value | None, result: Value) -> Value:
     """Return `result`, with no answer for a row in which any of it comes from a bad index."""
     return result if is_valid is None else with_check("index", is_valid, result)

@@ -11,7 +11,7 @@ from adamas.graph import indexing, views
 from adamas.graph.methods import Concrete, composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.counting import constant_like, is_ragged, real_length, with_axes
-from adamas.graph.ops.indexing.checks import as_indices, checked, flat_indices, nan_unless, unrounded
+from adamas.graph.ops.indexing.checks import as_indices, checked, flat_indices, unrounded, with_index_check
 from adamas.graph.ops.shapes import reshape, squeeze, transpose
 from adamas.graph.value import Value, as_value, describe
 
@@ -55,7 +55,7 @@ def take(x: Value, indices: Value, axis: int | None = None, batch_dims: int = 0)
         result = _take_along("take", with_axes(x, axis, spread), indices, axis + spread, (x, axis))
     else:
         indices, is_valid = checked("take", x, 0, indices)
-        result = nan_unless(is_valid, _look_up(x, reshape(indices, indices.shape[: spread + 1]), 0))
+        result = with_index_check(is_valid, _look_up(x, reshape(indices, indices.shape[: spread + 1]), 0))
     return result if count else squeeze(result, axis)
 
 
@@ -102,7 +102,7 @@ def check_along(verb: str, x: Value, indices: Any, axis: int) -> None:
 def _take_along(op: str, x: Value, indices: Any, axis: int, as_given: tuple[Value, int]) -> Value:
     check_along("take", x, indices, axis)
     indices, is_valid = checked(op, *as_given, indices, real_length(x, axis))
-    return nan_unless(is_valid, take_unchecked(x, indices, axis))
+    return with_index_check(is_valid, take_unchecked(x, indices, axis))
 
 
 def take_unchecked(x: Value, indices: Value, axis: int) -> Value:
@@ -211,4 +211,4 @@ def _take_at(x: Value, arrays: list[Any], axis: int) -> Value:
         result = _look_up(with_axes(merged, axis, rank - 1), spread_out(flat), axis + rank - 1)
     else:
         result = _look_up(merged, flat, 0)
-    return nan_unless(None if is_valid is None else spread_out(is_valid), result)
+    return with_index_check(None if is_valid is None else spread_out(is_valid), result)

@@ -11,7 +11,7 @@ from adamas.graph.methods import composed
 from adamas.graph.ops import reductions
 from adamas.graph.ops.counting import positions_in
 from adamas.graph.ops.elementwise import equal, where
-from adamas.graph.ops.indexing.checks import is_whole_within, nan_unless, required, unrounded
+from adamas.graph.ops.indexing.checks import is_whole_within, required, unrounded, with_index_check
 from adamas.graph.ops.integers import in_reverse_order
 from adamas.graph.ops.shapes import expand_dims, reshape
 from adamas.graph.value import MAX_SIZE, UNKNOWN, Value, as_operand
@@ -83,4 +83,4 @@ def one_hot(x: Value, num_classes: int, axis: int = -1) -> Value:
         f"one_hot got an index that is not a whole number from 0 to {count - 1}, or -1 for no class. "
         "Is num_classes one more than the largest index?"
     )
-    return nan_unless(required(is_whole_within(indices, -1, count), message), result)
+    return with_index_check(required(is_whole_within(indices, -1, count), message), result)

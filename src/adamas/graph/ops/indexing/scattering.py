@@ -19,8 +19,8 @@ from adamas.graph.ops.indexing.checks import (
     checked,
     flat_indices,
     is_whole_within,
-    nan_unless,
     required,
+    with_index_check,
 )
 from adamas.graph.ops.indexing.gathering import check_along, operand_and_indices, take_unchecked
 from adamas.graph.ops.integers import in_reverse_order
@@ -193,7 +193,7 @@ def _filled(like: Value, shape: Shape, number: float) -> Value:
 
 
 def _scattered(x: Value, places: Checked, values: Value, axis: int, reduction: str | None) -> Value:
-    """Do `put_along_axis` with checked indices. A bad one makes its whole line along the axis NaN."""
+    """Do `put_along_axis` with checked indices."""
     if reduction not in _REDUCTIONS:
         raise AdamasError(f'reduction must be None, "add", "max" or "min", but is {reduction!r}.')
     indices, is_valid = places
@@ -216,7 +216,7 @@ def _scattered(x: Value, places: Checked, values: Value, axis: int, reduction: s
         result = _combined(x, indices, values, axis, "sum" if reduction == "add" else "max")
     if is_valid is not None:
         is_valid = reductions.sum(~is_valid, axis, keepdims=True) <= 0
-    return nan_unless(is_valid, result.astype(dtype))
+    return with_index_check(is_valid, result.astype(dtype))
 
 
 def _replaced(x: Value, indices: Value, values: Value, axis: int) -> Value:
