@@ -30,11 +30,15 @@ CUDA ?= $(if $(filter Darwin,$(shell uname -s)),,cuda)
 gpu-check: $(if $(USE),,$(addprefix $(VENV)/has-,test opencl torch $(CUDA) $(if $(filter cuda,$(CUDA)),vendor)))
 	PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" $(or $(USE),$(BIN)/python) -m benchmarks.gpu_check $(ARGS)
 
-$(VENV)/has-adamas: pyproject.toml
+$(VENV)/bin/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-adamas: pyproject.toml | $(VENV)/bin/pip
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/has-%: $(VENV)/has-adamas
+# This installs an extra, or several at once, as in has-opencl,cuda.
+comma = ,
+$(VENV)/has-%: pyproject.toml | $(VENV)/bin/pip
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+	touch $(addprefix $(VENV)/has-,adamas $(sort $* $(subst $(comma), ,$*)))

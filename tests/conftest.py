@@ -33,11 +33,15 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_collection():
+    """Collecting makes many objects that last, so the garbage collector should seldom look at them."""
+    gc.set_threshold(50_000)
+
+
 def pytest_collection_finish():
     """Keep the garbage collector from walking every module and test again and again."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000)
 
 
 def missing(reason):
