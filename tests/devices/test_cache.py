@@ -1,10 +1,13 @@
 """The cache of compiled kernels only ever saves time."""
 
 import os
+from functools import partial
 
 import pytest
 
 from adamas.devices import cache
+from adamas.devices.cpu import machine, objects
+from adamas.kernels.cpu.native import Native
 from tests.support.processes import finish, output_of, start
 
 PREDICT = "print(networks.identity(3, 'tanh').predict([0, 20, -20]).tolist())"
@@ -46,6 +49,25 @@ def test_a_damaged_entry_is_built_again(folder, damage):
     (folder / "key").write_bytes(damage(stored, (folder / "other").read_bytes()))
     assert cache.fetch("key", lambda: code) == code
     assert (folder / "key").read_bytes() == stored
+
+
+def test_functions_with_the_same_code_are_compiled_once(tmp_path, monkeypatch):
+    def adding(number):
+        k = Native()
+        k.returns(k.argument() + number)
+        return k
+
+    compiled = []
+    monkeypatch.setenv("ADAMAS_CACHE", str(tmp_path))
+    monkeypatch.setattr(
+        objects, "compile_object", lambda *given: compiled.append(given) or machine.compile_object(*given)
+    )
+    functions = [
+        objects.NativeFunction(name, machine.host(), partial(adding, number))
+        for name, number in {b"first": 700, b"alike": 700, b"other": 800}.items()
+    ]
+    assert [function.call(1) for function in functions] == [701, 701, 801]
+    assert len(compiled) == 2
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(folder, tmp_path, monkeypatch):

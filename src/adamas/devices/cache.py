@@ -49,6 +49,11 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     return store(key, build()) if entry is None else _remember(key, entry)
 
 
+def fetch_in_memory(key: str, build: Callable[[], bytes]) -> bytes:
+    """Like `fetch`, for an entry that is not worth a file."""
+    return _remember(key, _recent.pop(key, None) or build())
+
+
 def store(key: str, entry: bytes) -> bytes:
     """Store an entry in place of any earlier one, and return it."""
     _write(key, entry)

@@ -40,11 +40,20 @@ def object_code(fingerprint: bytes, machine: Machine, generate: Callable[[], Bui
     def build() -> bytes:
         k = generate()
         tasks, scratch_bytes = (k.task_count, k.scratch_bytes) if isinstance(k, CpuFrame) else (1, [])
-        code = compile_object(llvm.render(k, symbol, x86=machine.is_x86), machine)
+        code = _compile(k, symbol, machine)
         return json.dumps([len(k.scalars) + len(k.buffers), tasks, scratch_bytes]).encode() + b"\n" + code
 
     first_line, _, code = cache.fetch(key, build).partition(b"\n")
     return ObjectCode(symbol, code, *json.loads(first_line))
+
+
+def _compile(k: Builder, symbol: str, machine: Machine) -> bytes:
+    """Compile a function, or rename a copy of a recent one, since many kernels come to the same IR."""
+    blank = "X" * len(symbol)  # A name of the same length moves nothing in the object file.
+    source = llvm.render(k, blank, x86=machine.is_x86)
+    key = cache.key_for(f"{machine}\n{source}".encode())
+    code = cache.fetch_in_memory(key, lambda: compile_object(source, machine))
+    return code.replace(blank.encode(), symbol.encode())
 
 
 class NativeFunction:
