@@ -59,20 +59,17 @@ class ModelCall:
     def _in_bucket(self, x: Any, training: bool) -> list[Any] | None:
         """Return the outputs for sequences whose length is not among the first, if they can be padded."""
         network, ports = self._state.network, self._state.network.inputs
-        # What a traced function draws depends on the shape that it draws for.
-        if not sequence_inputs(network) or draws.found_in(
-            (p.value for p in network.outputs), training=training
-        ):
+        if not sequence_inputs(network):
             return None
+        if draws.found_in((port.value for port in network.outputs), training=training):
+            return None  # What a traced function draws depends on the shape that it draws for.
         arrays = arrays_per_port("x", x, ports)
         for port, array in zip(ports, arrays, strict=True):
             if not isinstance(array, np.ndarray | Tensor) or not array.size:
                 return None
-            if (
-                row_shape_of(port_title("x", port, ports), array.shape, port.value.shape)[0]
-                != array.shape[1:]
-            ):
-                return None  # It lacks an axis.
+            row_shape, _ = row_shape_of(port_title("x", port, ports), array.shape, port.value.shape)
+            if row_shape != array.shape[1:]:  # It lacks an axis.
+                return None
         check_row_counts(ports, [len(array) for array in arrays])
         row_shapes = [array.shape[1:] for array in arrays]
         is_first = self._state.first_lengths.includes("call", network, row_shapes)
