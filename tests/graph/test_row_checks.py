@@ -40,6 +40,8 @@ def test_exports_show_it_too(tmp_path):
     model = network(hiding, (2,))
     check_hiding(*exported(model, ROWS, tmp_path))
     check_hiding(*from_c(model, ROWS, tmp_path))
+    network(lambda x: ops.where(ops.one_hot(x, 4) > 0, 5, 7), (2,)).export(tmp_path / "again.onnx")
+    assert np.isnan(ad.load(tmp_path / "again.onnx").predict(ROWS)).all((1, 2)).tolist() == [False, True]
 
 
 def test_an_output_of_booleans_has_no_room_for_it_and_raises(tmp_path):

@@ -206,7 +206,7 @@ def test_a_gap_takes_no_part(function, expected):
         (lambda h: ad.Conv1D(1, 2)(ops.concatenate([h, h], 1)), "before concatenating"),
         (lambda h: h[:, -4:5], "Use two slices"),
         (lambda h: ad.GlobalMaxPooling1D()(h * across(h)), "another axis than axis 1"),
-        (lambda h: h * across(h), "padded along axis 2"),
+        (lambda h: across(h), "padded along axis 2"),
     ],
 )
 def test_ops_that_cannot_leave_the_padding_out_are_refused_when_built(function, message):

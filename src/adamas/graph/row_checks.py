@@ -49,8 +49,9 @@ def checks_in(outputs: Iterable[Value]) -> list[Value]:
 
 
 def problems_in(outputs: Iterable[Value]) -> str:
-    """Return the messages of all the checks that these values depend on."""
-    return " Or: ".join({PROBLEMS[check.attrs["checks"]]: None for check in checks_in(outputs)})
+    """Return the messages of all the checks that these values depend on, in training too."""
+    checks = filter(is_check, topological(outputs))
+    return " Or: ".join({PROBLEMS[check.attrs["checks"]]: None for check in checks})
 
 
 def needs_error(outputs: Collection[Value]) -> bool:

@@ -259,10 +259,11 @@ def _check_inputs(inputs: list[Value], order: list[Value]) -> None:
 
 
 def _masked_output(value: Value) -> masks.Masked:
-    """Return an output with its mask, which a loss can apply only along axis 1."""
+    """Return an output with its mask, which is along axis 1 unless it holds pairs of steps."""
     output = masks.resolve(as_result(value))
     if axes := output.masks.keys() - {1}:
-        if any(source.op == "attention_weights" for source in topological([output.value])):
+        are_pairs = len(output.masks) > 1
+        if are_pairs or any(source.op == "attention_weights" for source in topological([output.value])):
             return output.as_output()
         raise AdamasError(
             f"The output of shape {describe(value.shape)} is padded along axis {min(axes)}, but a loss can "

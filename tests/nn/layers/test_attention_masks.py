@@ -83,3 +83,11 @@ def test_an_imported_mask_is_checked_too(keras, tmp_path):
     y = ad.load(tmp_path / "model.keras").predict([X, masks])
     np.testing.assert_allclose(y[0], theirs.predict([X, masks], verbose=0)[0], atol=1e-5)
     assert np.isnan(y[1]).all()
+
+
+@pytest.mark.slow
+def test_a_loss_on_the_weights_of_one_head_leaves_out_their_padding():
+    x = ad.Input((4, 3))
+    steps = ad.Masking()(x)
+    model = ad.Model(x, ad.Attention()([steps, steps], return_attention_scores=True)[1])
+    assert model.evaluate(PADDED, np.zeros((2, 4, 4)), loss="mae")["loss"] == pytest.approx(1 / 3)

@@ -167,7 +167,7 @@ def _make_graph(op: GraphBuilder, contents: Contents, pipeline: PipelineNodes | 
                 "Add",
                 [y, guard if kind == FLOAT else op("Cast", guard, to=kind)],
                 [name],
-                doc_string=NAN_GUARD,
+                doc_string="" if flags else NAN_GUARD,  # The reader drops a guard of the inputs alone.
             )
         else:
             op.emit("Identity", [blanked(op, op("IsNaN", guard), y, result.dtype) if guard else y], [name])
