@@ -51,7 +51,8 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
 
 def fetch_in_memory(key: str, build: Callable[[], bytes]) -> bytes:
     """Like `fetch`, for an entry that is not worth a file."""
-    return _remember(key, _recent.pop(key, None) or build())
+    entry = _recent.pop(key, None)
+    return _remember(key, build() if entry is None else entry)
 
 
 def store(key: str, entry: bytes) -> bytes:
