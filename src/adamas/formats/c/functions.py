@@ -184,9 +184,9 @@ class ExportedFunction:
         else:
             sources = [arg.name for arg in (*self.inputs, *self.state)]
             has_bad_input = _any_not_finite([*self.inputs, *self.state])
-        checks_indices = len(results) > len(network.outputs)
 
         def run(targets: Sequence[str], others: Mapping[str, str]) -> list[str]:
+            checks_indices = len(writes) > len(targets)
             arrays = {name: name for name in tables.names.values()} | dict(others)
             arrays |= zip(writes, [*targets, *["&bad_indices"] * checks_indices], strict=True)
             arrays |= zip((port.value.attrs["name"] for port in network.inputs), sources, strict=True)
