@@ -9,7 +9,9 @@ import numpy as np
 from adamas.devices.base import Array
 from adamas.formats.lengths import with_shapes
 from adamas.graph import draws, ops, primitives
+from adamas.graph.casts import is_implicit_cast
 from adamas.graph.composites import FIRST_ROW, RANDOM_KEY, expand, expand_for_training
+from adamas.graph.ops.attention import ONLY_ZEROS
 from adamas.graph.row_checks import PROBLEMS, checks_in, without_failed_rows
 from adamas.graph.rows import with_row_count
 from adamas.graph.value import ANY, ROWS, Shape, Value, as_float, cast, constant, name_of, parameter
@@ -22,6 +24,7 @@ from adamas.tracing.recorder import Recorder, active_recorder
 from adamas.tracing.step import CompiledStep
 from adamas.tracing.trace import Trace
 from adamas.training.inputs.array_checks import row_shape_of
+from adamas.training.inputs.indices import mask_inputs
 from adamas.training.inputs.ports import arrays_per_port, check_row_counts, port_title
 from adamas.training.inputs.spec import InputSpec, input_name
 from adamas.training.losses.user_scores import PLACES
@@ -161,8 +164,11 @@ def _call(
     values += [*statistics.values(), *(check.inputs[0] for check in checks)]
 
     bindings = {value: trace.read(weight) for value, weight in state.weight_of.items()}
+    masks = mask_inputs(network)
     for port, value, row in zip(network.inputs, x, rows, strict=True):
         bindings[port.value] = primitives.reshape(value, (count, *row))
+        if port.value in masks and not is_implicit_cast(value):
+            trace.require(~ops.equal(value, 0).all(), f"The mask {port.name!r} {ONLY_ZEROS}")
     if RANDOM_KEY in topological(values):
         (bindings[RANDOM_KEY],) = trace.tick(state.random_keys)
         bindings[FIRST_ROW] = constant(0, "uint32")

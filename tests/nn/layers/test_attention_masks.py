@@ -57,6 +57,7 @@ def test_a_mask_of_floats_that_are_all_zero_is_refused():
     heads = X[:, :, None]
     for call in (
         lambda: model.predict([X, zeros]),
+        lambda: model([ad.tensor(X), zeros]),
         lambda: model.fit([X, zeros], X, loss="mse"),
         lambda: masked_model(attention_mask=np.zeros((1, 1))),
         lambda: ops.dot_product_attention(heads, heads, heads, mask=np.zeros((4, 4))),
