@@ -10,9 +10,11 @@ demo: $(VENV)/has-adamas
 
 quick: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 -m "not slow"
+	$(BIN)/python -m pytest tests/keras_backend -m "not slow"
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 2 tests/keras_backend
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

@@ -33,6 +33,14 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """Keras has one back end in a process, so the tests of ours run only when nothing else is asked for."""
+    if collection_path == Path(__file__).parent / "keras_backend":
+        asked = [(config.invocation_params.dir / each).resolve() for each in config.args]
+        return not all(path.is_relative_to(collection_path.resolve()) for path in asked) or None
+    return None
+
+
 def pytest_collection():
     """Collecting makes many objects that last, so the garbage collector should seldom look at them."""
     gc.set_threshold(50_000)

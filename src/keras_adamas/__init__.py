@@ -1,0 +1,8 @@
+"""Adamas as a back end of Keras 3. Importing this package imports Keras, and chooses this back end.
+
+Keras finds the back end in `keras_adamas.src`, which is private.
+"""
+
+from keras_adamas.loading import load_keras
+
+load_keras()

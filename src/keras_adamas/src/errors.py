@@ -1,0 +1,50 @@
+"""The errors for what this back end lacks. Each names the op or the type, and the layer that wanted it."""
+
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from keras.src.backend.common import global_state
+
+from adamas.errors import AdamasError
+
+
+class UnsupportedError(AdamasError, NotImplementedError):
+    """Keras asked for something that this back end does not have."""
+
+
+class MissingOpError(UnsupportedError, AttributeError):
+    """An op is missing. Keras has its own versions of some, and chooses those with `hasattr`."""
+
+
+class TracedError(AdamasError, TypeError):
+    """Python asked for the numbers of a tensor that has none yet."""
+
+
+def in_layer() -> str:
+    """Return words such as " in the layer 'dense' (Dense)", or nothing outside any layer."""
+    for scope in reversed(global_state.get_global_attribute("name_scope_stack") or ()):
+        if hasattr(scope.caller, "compute_mask"):
+            return f" in the layer {scope.caller.name!r} ({type(scope.caller).__name__})"
+    return ""
+
+
+def unsupported(what: str, advice: str = "") -> UnsupportedError:
+    """Return the error for a type, an op or an argument, such as "the type complex64"."""
+    return UnsupportedError(f"Adamas's back end does not support {what}{in_layer()}. {advice}".strip())
+
+
+def missing_ops(module: str) -> Callable[[str], Callable[..., NoReturn]]:
+    """Return the `__getattr__` for a module of ops, given its name."""
+
+    def look_up(name: str) -> Callable[..., NoReturn]:
+        if name.startswith("_"):
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+        def refuse(*_: object, **__: object) -> NoReturn:
+            raise MissingOpError(str(unsupported(f"the op {module.rpartition('.')[2]}.{name}")))
+
+        # Keras stores some ops while it is being imported, and those must fail only when they are called.
+        return refuse() if hasattr(sys.modules["keras"], "__version__") else refuse
+
+    return look_up

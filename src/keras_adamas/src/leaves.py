@@ -1,0 +1,50 @@
+"""The leaves of a tensor's graph: known numbers, and the parameters that stand for unknown ones."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from adamas.graph.value import Elements, Value, constant
+
+Array = NDArray[Any]
+
+_MAX_HASHED_SIZE = 1024
+_serials = itertools.count()
+
+
+class Held(Elements):
+    """The numbers of an `array` op that nobody else will change, so they are neither copied nor hashed."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.digest = f"held {next(_serials)}"
+
+
+def held(array: Array) -> Value:
+    """Return a value, unequal to any other, for a contiguous array of one of the graph's types."""
+    return Value("array", (), array.shape, array.dtype.name, elements=Held(array))
+
+
+def literal(array: Array) -> Value:
+    """Like `held`, but small arrays with equal numbers give equal values, and a scalar becomes a constant."""
+    dtype = array.dtype.name
+    if not array.shape and dtype != "bool":
+        return constant(array.item(), dtype)
+    if array.size > _MAX_HASHED_SIZE:
+        return held(array)
+    return Value("array", (), array.shape, dtype, elements=Elements(array, dtype))
+
+
+def are_known(values: Iterable[Value]) -> bool:
+    """Return whether these values can be computed now, because they depend on no parameter."""
+    stack, seen = list(values), set()
+    while stack:
+        value = stack.pop()
+        if value.op == "parameter":
+            return False
+        if value.digest not in seen:
+            seen.add(value.digest)
+            stack.extend(value.inputs)
+    return True

@@ -1,0 +1,5 @@
+"""The ops of keras.ops.math."""
+
+from keras_adamas.src.errors import missing_ops
+
+__getattr__ = missing_ops(__name__)
