@@ -3,6 +3,8 @@
 Each contender has the same weights and a process of its own, and they alternate. A run times the first
 call, then each call of a tight loop, then each of a loop that sleeps for 1 ms between calls, and then
 batches. Every figure is the median over the rounds. It fails if the answers differ.
+
+"keras" is a `tf.function` on TensorFlow, and "keras-adamas" is Keras's own `predict(x, verbose=0)` on Adamas.
 """
 
 import statistics
@@ -14,7 +16,7 @@ from operator import getitem
 
 import numpy as np
 
-from adamas.bench.contenders import contender_of
+from adamas.bench.contenders import KERAS_ON_ADAMAS, contender_of, is_adamas
 from adamas.bench.machine import describe_cpu
 from adamas.bench.results import Spread
 from adamas.training.reports.text import table
@@ -62,7 +64,7 @@ def report(runs: Runs, batches: list[int]) -> Iterator[str]:
         rows = [("rows", *names, "Adamas against the fastest peer")]
         for batch in map(str, batches):
             path = network, "batches", batch
-            ratios = (_ratio(runs, peer, *path) for peer in names[1:])
+            ratios = (_ratio(runs, peer, *path) for peer in names if not is_adamas(peer))
             lead = min(ratios, key=lambda ratio: ratio.median, default=None)
             rows.append(
                 (batch, *(_microseconds(runs[name], *path) for name in names), f"{lead:.2f}" if lead else "")
@@ -98,7 +100,7 @@ def main(arguments: list[str] | None = None) -> None:
     print(describe_cpu(), flush=True)
 
     def run(name: str) -> dict:
-        variables = contender_of(name).environment() if name in ("torch", "keras") else {}
+        variables = contender_of(name).environment() if name in ("torch", "keras", KERAS_ON_ADAMAS) else {}
         return call_in_fresh_process(
             name, measure, name, options.seconds, options.batches, environment=variables
         )

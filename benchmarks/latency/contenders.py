@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from adamas.bench.contenders import KERAS_ON_ADAMAS
 from adamas.bench.layers import POOL_SIZE
 from adamas.bench.workloads import PIXEL_SCALE, WORKLOADS, Array
 
@@ -139,10 +141,8 @@ def with_torch(network: str) -> Predict:
     return lambda x: module((torch.from_numpy(x) * PIXEL_SCALE).permute(0, 3, 1, 2)).numpy()
 
 
-def with_keras(network: str) -> Predict:
-    """Use a `tf.function`, since `predict` spends tens of milliseconds on a pipeline at every call."""
+def keras_model(network: str):
     import keras
-    import tensorflow as tf
 
     from adamas.bench.contenders.with_keras import network as raced_network
 
@@ -152,6 +152,18 @@ def with_keras(network: str) -> Predict:
     else:
         model = raced_network(CNN, "float32")
     model.set_weights([array for pair in weights_of(network) for array in pair])
+    return model
+
+
+def with_keras_on_adamas(network: str) -> Predict:
+    return partial(keras_model(network).predict, verbose=0)
+
+
+def with_keras(network: str) -> Predict:
+    """Use a `tf.function`, since `predict` spends tens of milliseconds on a pipeline at every call."""
+    import tensorflow as tf
+
+    model = keras_model(network)
     traced = tf.function(model).get_concrete_function(tf.TensorSpec(model.input_shape))
     return lambda x: traced(tf.constant(x)).numpy()
 
@@ -164,6 +176,7 @@ class Predictor:
 
 CONTENDERS = {
     "adamas": Predictor(with_adamas, ("adamas",)),
+    KERAS_ON_ADAMAS: Predictor(with_keras_on_adamas, ("keras",)),
     "onnxruntime": Predictor(with_onnxruntime, ("onnxruntime", "onnx")),
     "numpy": Predictor(with_numpy, ("numpy",)),
     "torch": Predictor(with_torch, ("torch",)),

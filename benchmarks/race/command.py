@@ -26,6 +26,10 @@ held-out rows afterwards, must each be within 15% (plus 0.005) of the range of t
 (Where the rows had to be repeated, the held-out loss is taken after warming up, before they are learned.)
 If not, or if a contender crashes, the exit status is 1.
 
+With `--keras`, the race is of Keras's back ends: Adamas, with no tuning, against TensorFlow ("keras"), JAX
+and PyTorch. Adamas's own `fit` runs too, as a baseline. A back end then stops early if it is that far behind
+Keras on Adamas. `python -m benchmarks.race.listing` races a whole Keras script.
+
 With `--devices`, Adamas runs on each of those, and the peers are PyTorch on CUDA, eager and with the
 whole step in a CUDA graph. PyTorch keeps its default precision, which allows TF32 in convolutions;
 Adamas is strict float32. Starting takes far longer than training there, so a process runs every workload
@@ -41,7 +45,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from adamas.bench.contenders import ADAMAS, CONTENDERS, CPU_PEERS, DEFAULT_PEERS
+from adamas.bench.contenders import ADAMAS, CONTENDERS, CPU_PEERS, DEFAULT_PEERS, KERAS_ON_ADAMAS, KERAS_PEERS
 from adamas.bench.machine import describe_cpu
 from adamas.bench.roofline import Roofline, measure_roofline
 from adamas.bench.worker import ChildError, Worker
@@ -57,7 +61,7 @@ from benchmarks.race.rounds import SharedWorkers, run_in_fresh_worker, run_round
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parse_options(arguments)
     print(describe_cpu(), flush=True)
-    peak = roofline_of(options.devices[0] if options.devices else "cpu")
+    peak = None if options.keras else roofline_of(options.devices[0] if options.devices else "cpu")
     races = []
     for race in run_races(options):
         races.append(race)
@@ -66,7 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             document = {"machine": describe_cpu(), "peak": peak and asdict(peak)}
             document["races"] = list(map(report.as_json, races))
             options.json.write_text(json.dumps(document, indent=2) + "\n")
-    print(f"\n{report.summary(races, peak)}")
+    print(f"\n{report.keras_summary(races) if options.keras else report.summary(races, peak)}")
     return 0 if all(race.is_valid() for race in races) else 1
 
 
@@ -82,7 +86,8 @@ def roofline_of(device: str) -> Roofline | None:
 
 def run_races(options: argparse.Namespace) -> Iterator[Race]:
     if not options.devices:
-        names = [ADAMAS, *installed_peers(options.peers)]
+        ours = [ADAMAS, KERAS_ON_ADAMAS] if options.keras else [ADAMAS]
+        names = [*ours, *installed_peers(options.peers)]
         for workloads in [[name] for name in options.workloads] if options.apart else [options.workloads]:
             yield from race_workloads(workloads, names, options)
         return
@@ -106,7 +111,9 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--data", type=Path, action="append", default=[], metavar="DIR", help=data_help)
     add("--apart", action="store_true", help="give each run a process of its own, and measure memory")
     add("--steps", type=positive_integer, metavar="N", help="steps in an epoch (default: by workload)")
-    add("--peers", nargs="*", choices=CPU_PEERS, default=DEFAULT_PEERS, help="default: all but torch-compile")
+    add("--keras", action="store_true", help="race Keras on Adamas against fit and Keras's other back ends")
+    peers_help = f"default: {', '.join(DEFAULT_PEERS)}; with --keras, {', '.join(KERAS_PEERS)}"
+    add("--peers", nargs="*", choices=list(dict.fromkeys(CPU_PEERS + KERAS_PEERS)), help=peers_help)
     add("--devices", nargs="+", metavar="DEVICE", help="race on these, such as cuda:0 opencl:0")
     add("--torch-device", metavar="DEVICE", help=gpu.TORCH_DEVICE_HELP)
     add("--json", type=Path, metavar="FILE", help="also write every measurement here")
@@ -115,8 +122,12 @@ def parse_options(arguments: Sequence[str] | None) -> argparse.Namespace:
         options.workloads = expand_groups(options.workloads)
     except AdamasError as error:
         parser.error(str(error))
-    if options.devices and options.peers is not DEFAULT_PEERS:
-        parser.error("--peers is for the CPU: with --devices, the peers are PyTorch's")
+    if options.devices and (options.keras or options.peers is not None):
+        parser.error("--peers and --keras are for the CPU: with --devices, the peers are PyTorch's")
+    if options.peers is None:
+        options.peers = KERAS_PEERS if options.keras else DEFAULT_PEERS
+    if options.keras and not set(options.peers) <= set(KERAS_PEERS):
+        parser.error(f"with --keras, the peers are Keras's other back ends: {', '.join(KERAS_PEERS)}")
     for folder in (*options.data, options.json and options.json.parent):
         if folder and not folder.is_dir():
             parser.error(f"{folder} is not a folder")

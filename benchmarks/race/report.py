@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import geometric_mean
 from typing import Any
 
-from adamas.bench.contenders import LOSS_TOLERANCE
+from adamas.bench.contenders import ADAMAS, KERAS_ON_ADAMAS, KERAS_PEERS, LOSS_TOLERANCE
 from adamas.bench.roofline import Roofline
 from adamas.bench.workloads import VARIED, WORKLOADS
 from adamas.training.reports.text import table
@@ -90,24 +90,46 @@ def _summary_row(race: Race, peak: Roofline | None) -> tuple[str, ...]:
     return race.workload, f"{ours:.3f}" if ours else "failed", *speed, *costs, *floor
 
 
+def keras_summary(races: Sequence[Race]) -> str:
+    """Return a line for each workload, which sets Keras on Adamas against `fit` and the other back ends."""
+    names = [name for name in (ADAMAS, KERAS_ON_ADAMAS, *KERAS_PEERS) if any(name in r.runs for r in races)]
+    steps = [("workload", *names, "time over adamas's", "lead over other back ends")]
+    first_calls = [("workload", *names)]
+    for race in races:
+        ratios = ("NO RESULT", "")
+        if race.is_valid():
+            leads = (race.ratio(KERAS_ON_ADAMAS, peer) for peer in race.peers)
+            least = min(leads, key=lambda lead: lead.median, default=None)
+            ratios = f"{race.keras_overhead():.2f}", f"{least:.2f}" if least else ""
+        times = (f"{race.spread(name, 'step_ms').median:.3f}" if name in race.runs else "" for name in names)
+        steps.append((race.workload, *times, *ratios))
+        seconds = (f"{_first_call_s(race, name):.2f}" if name in race.runs else "" for name in names)
+        first_calls.append((race.workload, *seconds))
+    return (
+        f"Milliseconds a step, and the ratios of {KERAS_ON_ADAMAS}\n{table(steps, text_columns=1)}\n\n"
+        f"Seconds for the first call\n{table(first_calls, text_columns=1)}"
+    )
+
+
 def ratio_lines(race: Race) -> list[str]:
     return [f"{name} is {ratio:.2f} times as fast as {rival}" for name, rival, ratio in race.ratios()]
 
 
 def _row(race: Race, name: str) -> tuple[str, ...]:
     peak = race.peak_mib(name)
-    first_call_s = (
-        race.runs[name][0].first_call_s if race.shares_caches else race.spread(name, "first_call_s").median
-    )
     return (
         name,
         str(len(race.runs[name])),
         f"{race.spread(name, 'step_ms'):.3f}",
-        f"{first_call_s:.2f}",
+        f"{_first_call_s(race, name):.2f}",
         "unknown" if peak is None else f"{peak:.0f}",
         f"{race.spread(name, 'training_loss').median:.4f}",
         f"{race.spread(name, 'held_out_loss').median:.4f}",
     )
+
+
+def _first_call_s(race: Race, name: str) -> float:
+    return race.runs[name][0].first_call_s if race.shares_caches else race.spread(name, "first_call_s").median
 
 
 def _gpu_notes(race: Race) -> Iterator[str]:
@@ -128,7 +150,7 @@ def _cpu_notes(race: Race) -> Iterator[str]:
         if len(runs) < race.rounds and name not in race.failures:
             yield (
                 f"{name} ran {len(runs)} of {race.rounds} rounds: "
-                f"it took over {race.slow_factor(name)} times as long as the fastest peer."
+                f"it took over {race.slow_factor(name)} times as long as {race.pacemaker()}."
             )
     for name, run in race.plain_malloc_runs.items():
         yield (
@@ -141,13 +163,17 @@ def _conclusions(race: Race) -> Iterator[str]:
     if race.on_gpus:
         yield from (f"Speed: {line}." for line in ratio_lines(race))
     elif speedup := race.speedup():
-        yield f"Speed: Adamas is {speedup[1]:.2f} times as fast as {speedup[0]}, the fastest peer."
+        subject = "Keras on Adamas" if KERAS_ON_ADAMAS in race.runs else "Adamas"
+        yield f"Speed: {subject} is {speedup[1]:.2f} times as fast as {speedup[0]}, the fastest peer."
+    if overhead := race.keras_overhead():
+        yield f"Overhead: Keras on Adamas takes {overhead:.2f} times as long as Adamas's own fit."
     if memory := race.memory_ratio():
         yield f"Memory: Adamas peaks at {memory[1]:.2f} times the memory of {memory[0]}."
     if problems := race.loss_problems():
         yield from (f"LOSS CHECK FAILED, so these times are no result: {problem}." for problem in problems)
-    elif race.ours and race.peers:
-        yield f"Loss: in line with the peers' (within {LOSS_TOLERANCE:.0%})."
+    elif race.ours and race.loss_references():
+        whose = "the peers'" if race.peers else "Adamas's own"
+        yield f"Loss: in line with {whose} (within {LOSS_TOLERANCE:.0%})."
     else:
         yield "Loss: not checked, as that needs both Adamas and a peer."
     for name, reason in race.failures.items():

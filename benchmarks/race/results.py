@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from statistics import median
 
-from adamas.bench.contenders import ADAMAS, LOSS_TOLERANCE, contender_of, is_adamas
+from adamas.bench.contenders import ADAMAS, KERAS_ON_ADAMAS, LOSS_TOLERANCE, contender_of, is_adamas
 from adamas.bench.results import Spread
 
 _LOSS_SLACK = 0.005
@@ -42,8 +42,13 @@ class Race:
 
     @property
     def ours(self) -> list[str]:
-        """Adamas's names, one for each device that it ran on."""
-        return [name for name in self.runs if is_adamas(name)]
+        """Adamas's names, one for each device that it ran on, after Keras on Adamas if that ran."""
+        return sorted(filter(is_adamas, self.runs), key=lambda name: name != KERAS_ON_ADAMAS)
+
+    @property
+    def is_of_keras(self) -> bool:
+        """Whether it is a race of Keras's back ends, in which Adamas's own `fit` is only a baseline."""
+        return KERAS_ON_ADAMAS in self.runs or KERAS_ON_ADAMAS in self.failures
 
     @property
     def peers(self) -> list[str]:
@@ -63,14 +68,18 @@ class Race:
         )
 
     def is_outpaced(self, name: str) -> bool:
-        """Return whether even this peer's best round is too far behind another peer for more rounds."""
-        fastest = self.fastest_peer()
-        if self.on_gpus or fastest is None or name not in self.peers:  # On GPUs, every ratio is reported.
+        """Return whether even this peer's best round is too far behind the pacemaker for more rounds."""
+        pacemaker = self.pacemaker()
+        if self.on_gpus or pacemaker is None or name not in self.peers:  # On GPUs, every ratio is reported.
             return False
-        return self.ratio(fastest, name).low > self.slow_factor(name)
+        return self.ratio(pacemaker, name).low > self.slow_factor(name)
+
+    def pacemaker(self) -> str | None:
+        """Return the contender that a peer must stay near: the fastest peer, or else Keras on Adamas."""
+        return KERAS_ON_ADAMAS if KERAS_ON_ADAMAS in self.runs else self.fastest_peer()
 
     def slow_factor(self, name: str) -> float:
-        """Return how many times slower than the fastest peer this one must be to stop early."""
+        """Return how many times slower than the pacemaker this one must be to stop early."""
         return 2.5 if len(self.runs[name]) <= 1 else 1.5
 
     def ratio(self, name: str, rival: str) -> Spread:
@@ -82,6 +91,14 @@ class Race:
         """Return the fastest peer, and its time over Adamas's on the first device."""
         peer = self.fastest_peer()
         return (peer, self.ratio(self.ours[0], peer)) if peer and self.ours else None
+
+    def keras_overhead(self) -> Spread | None:
+        """Return the time of Keras on Adamas over that of Adamas's own `fit`, if both ran."""
+        return self.ratio(ADAMAS, KERAS_ON_ADAMAS) if {ADAMAS, KERAS_ON_ADAMAS} <= self.runs.keys() else None
+
+    def loss_references(self) -> list[str]:
+        """Return the contenders whose losses ours must match. Without peers, Keras must match `fit`."""
+        return self.ours[1:] if self.is_of_keras and not self.peers else self.peers
 
     def ratios(self) -> list[tuple[str, str, Spread]]:
         """Compare Adamas on each device with each peer, and on each further device with the first."""
@@ -119,8 +136,8 @@ class Race:
             ]
             if broken:
                 problems.append(f"the {label} loss of {' and '.join(broken)} is not finite")
-            elif self.peers:
-                theirs = [self.spread(name, measure).median for name in self.peers]
+            elif references := self.loss_references():
+                theirs = [self.spread(name, measure).median for name in references]
                 low = min(theirs) * (1 - LOSS_TOLERANCE) - _LOSS_SLACK
                 high = max(theirs) * (1 + LOSS_TOLERANCE) + _LOSS_SLACK
                 problems += [

@@ -20,7 +20,7 @@ Outcomes = Mapping[str, RunResult | str]
 Runner = Callable[[str, Sequence[str], int, bool], Outcomes]
 """A function that runs a contender, given its name, the workloads, a seed, and whether malloc stays plain."""
 
-_CACHE_VARIABLES = ("ADAMAS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
+CACHE_VARIABLES = ("ADAMAS_CACHE", "TORCHINDUCTOR_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR")
 
 
 def run_rounds(
@@ -88,7 +88,7 @@ def _next_round_seconds(races: Sequence[Race], index: int, last_seconds: float) 
 
 
 def _worker_for(name: str, plain_malloc: bool, cache: str) -> Worker:
-    caches = dict.fromkeys(_CACHE_VARIABLES, cache)
+    caches = dict.fromkeys(CACHE_VARIABLES, cache)
     return new_worker(caches | contender_of(name).environment(plain_malloc=plain_malloc))
 
 

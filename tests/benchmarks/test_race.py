@@ -11,7 +11,7 @@ from adamas.bench.workloads import WORKLOADS
 from adamas.errors import AdamasError
 from benchmarks import chart
 from benchmarks.harness import run_python
-from benchmarks.race import command, report
+from benchmarks.race import command, listing, report
 from benchmarks.race.results import Race, RunResult
 from benchmarks.race.rounds import run_rounds
 
@@ -67,7 +67,13 @@ def test_a_missing_peer_is_skipped_with_its_install_command(monkeypatch, capsys)
 
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
-    [(["cifar_cnn"], "needs --data"), (["resnet"], "choose from"), (["--steps", "0"], "from 1 up")],
+    [
+        (["cifar_cnn"], "needs --data"),
+        (["resnet"], "choose from"),
+        (["--steps", "0"], "from 1 up"),
+        (["--keras", "--peers", "torch"], "Keras's other back ends"),
+        (["--keras", "--devices", "cuda"], "for the CPU"),
+    ],
 )
 def test_bad_arguments_are_refused(arguments, complaint, capsys):
     with pytest.raises(SystemExit):
@@ -154,6 +160,30 @@ def test_the_varied_networks_are_judged_together_but_for_any_with_a_wrong_loss()
     assert "Over 2 of the 11" in text
     assert "the geometric mean is 4.00, and the least 2.00 (random_cnn_0)" in text
     assert "NO RESULT" in text
+
+
+def test_a_race_of_keras_sets_it_against_fit_and_drops_back_ends_that_are_far_behind_it():
+    race, _ = stage({"adamas": 10, "keras-adamas": 11, "keras": 44, "keras-jax": 22, "keras-torch": 13})
+    assert [len(runs) for runs in race.runs.values()] == [3, 3, 1, 2, 3]
+    assert "Keras on Adamas takes 1.10 (1.10 to 1.10) times as long" in report.as_text(race)
+    steps, first_calls = (line for line in report.keras_summary([race]).splitlines() if "mnist_cnn" in line)
+    assert " ".join(steps.split()[6:]) == "1.10 (1.10 to 1.10) 1.18 (1.18 to 1.18)"
+    assert first_calls.split()[1:] == ["1.00"] * 5
+
+
+def test_without_other_back_ends_keras_must_reach_the_loss_of_fit():
+    runs = {"adamas": [RunResult(10, 1, None, 0.4, 0.2)], "keras-adamas": [RunResult(9, 1, None, 0.6, 0.2)]}
+    assert "NO RESULT" in report.keras_summary([Race("mnist_cnn", "", 1, 1, runs)])
+
+
+def test_the_race_of_the_listing_gives_each_lead_and_checks_the_loss():
+    def run(fit, later, loss):
+        return {"fit": fit, "first epoch": fit - later, "later epochs": later, "loss": loss, "accuracy": 0.9}
+
+    runs = {"keras-adamas": [run(3, 1, 0.1)], "keras": [run(12, 5, 0.11)]}
+    assert "over keras is 4.00 (4.00 to 4.00) in fit, and 5.00 (5" in list(listing.report(runs))[-1]
+    assert listing.do_losses_agree(runs)
+    assert not listing.do_losses_agree({**runs, "keras": [run(12, 5, 0.2)]})
 
 
 def test_the_chart_has_each_lead_and_refuses_a_void_race(tmp_path):

@@ -66,7 +66,11 @@ ADAMAS = "adamas"
 TORCH_EAGER, TORCH_GRAPH = "torch-eager", "torch-graph"
 CPU_PEERS = ("torch", "torch-compile", "keras", "jax")
 DEFAULT_PEERS = ("torch", "keras", "jax")
+KERAS_ON_ADAMAS = "keras-adamas"
+KERAS_PEERS = ("keras", "keras-jax", "keras-torch")
+"""Keras on its other back ends. The first is TensorFlow."""
 _INSTALL_TORCH = "pip install torch==2.13.0"
+_JAX_VARIABLES = {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 CONTENDERS = {
     ADAMAS: Contender("with_adamas:AdamasTrainer", ("adamas", "llvmlite"), "pip install -e ."),
     "torch": Contender(
@@ -76,18 +80,29 @@ CONTENDERS = {
         "with_torch:CompiledTorchTrainer", ("torch",), _INSTALL_TORCH, tunes_malloc=True
     ),
     "keras": Contender(
-        "with_keras:KerasTrainer",
+        "with_keras_tensorflow:TensorFlowTrainer",
         ("keras", "tensorflow"),
         "pip install keras tensorflow-cpu",
         {"KERAS_BACKEND": "tensorflow", "TF_ENABLE_ONEDNN_OPTS": "1", "CUDA_VISIBLE_DEVICES": "-1"},
         tunes_malloc=True,
         is_memory_reference=True,
     ),
-    "jax": Contender(
-        "with_jax:JaxTrainer",
-        ("jax",),
-        "pip install jax",
-        {"JAX_PLATFORMS": "cpu", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"},
+    "jax": Contender("with_jax:JaxTrainer", ("jax",), "pip install jax", _JAX_VARIABLES, tunes_malloc=True),
+    KERAS_ON_ADAMAS: Contender(
+        "with_keras:KerasTrainer", ("keras", "adamas"), "pip install keras", {"KERAS_BACKEND": "adamas"}
+    ),
+    "keras-jax": Contender(
+        "with_keras:TunedKerasTrainer",
+        ("keras", "jax"),
+        "pip install keras jax",
+        {"KERAS_BACKEND": "jax", **_JAX_VARIABLES},
+        tunes_malloc=True,
+    ),
+    "keras-torch": Contender(
+        "with_keras:TunedKerasTrainer",
+        ("keras", "torch"),
+        f"{_INSTALL_TORCH} keras",
+        {"KERAS_BACKEND": "torch", "CUDA_VISIBLE_DEVICES": "-1"},
         tunes_malloc=True,
     ),
     TORCH_EAGER: Contender("with_torch_gpu:EagerTrainer", ("torch",), _INSTALL_TORCH),
@@ -100,7 +115,7 @@ def contender_of(name: str) -> Contender:
 
 
 def is_adamas(name: str) -> bool:
-    return name.partition("@")[0] == ADAMAS
+    return name.partition("@")[0] in (ADAMAS, KERAS_ON_ADAMAS)
 
 
 def library_versions(name: str) -> dict[str, str]:
