@@ -1,6 +1,7 @@
 """Batch normalization over the last axis: a composite, since training also updates its running statistics."""
 
 import math
+from collections.abc import Callable
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
@@ -44,7 +45,19 @@ def batch_norm(x: Value, *weights: Value, momentum: float, epsilon: float, warm_
 def with_running_statistics(value: Value) -> Value:
     """Expand a `batch_norm` for inference. Its scale is computed once, and the rest fuses with its input."""
     x, gamma, beta, mean, variance, *_ = value.inputs
-    return (x - mean) * (gamma / ops.sqrt(variance + value.attrs["epsilon"])) + beta
+    return normalized(x, mean, None, gamma / ops.sqrt(variance + value.attrs["epsilon"]), beta)
+
+
+def normalized(x: Value, centre: Value, residual: Value | None, scale: Value, beta: Value) -> Value:
+    """Return `(x - mean) * scale + beta`, for a mean of `centre + residual`."""
+    return (x - centre) * scale + (beta if residual is None else beta - residual * scale)
+
+
+def variance_about(centre: Value, residual: Value, x: Value, average: Callable[[Value], Value]) -> Value:
+    """Return the variance of `x`, given a `centre` that has no gradient, and the mean of `x - centre`."""
+    # The residual's square has no first derivative but rounding noise. `change` is 0, and gives it the rest.
+    change = residual - (noise := ops.stop_gradient(residual))
+    return ops.relu(average(ops.square(x - centre)) - ops.square(noise) - ops.square(change))
 
 
 def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
@@ -68,9 +81,7 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
     centre = ops.stop_gradient(ops.where(has_spread, average(x), running[0]))
     # A second pass finds what rounding left of the mean, and the mean's gradient flows through that.
     residual = ops.where(has_spread, average(x - centre), 0)
-    # Its square has no first derivative but rounding noise. `change` is 0, and gives it the higher ones.
-    change = residual - (noise := ops.stop_gradient(residual))
-    spread = ops.relu(average(ops.square(x - centre)) - ops.square(noise) - ops.square(change))
+    spread = variance_about(centre, residual, x, average)
     mean, variance = centre + residual, ops.where(has_spread, spread, running[1])
     scale = gamma / ops.sqrt(variance + value.attrs["epsilon"])
 
@@ -88,4 +99,4 @@ def with_batch_statistics(value: Value, updates: dict[Value, Value]) -> Value:
     updates[running[0]] = old_mean + rate * (mean - old_mean)
     updates[running[1]] = (1 - rate) * old_variance + rate * variance
     updates[running[2]] = ops.where(has_spread, mass, old_mass)
-    return (x - centre) * scale + (beta - residual * scale)
+    return normalized(x, centre, residual, scale, beta)

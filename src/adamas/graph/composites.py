@@ -1,6 +1,6 @@
 """The ops that a network keeps whole, for losses and files to recognise, and how they expand."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Callable, Iterable, Set
 from numbers import Real
 
 from adamas.errors import AdamasError
@@ -11,7 +11,7 @@ from adamas.graph.casts import through_floats
 from adamas.graph.dtypes import INTEGERS
 from adamas.graph.recurrence import cells
 from adamas.graph.row_checks import with_check
-from adamas.graph.rows import mixes_rows
+from adamas.graph.rows import by_rows, mixes_rows
 from adamas.graph.spatial import resize, transposed, volumes, windows
 from adamas.graph.value import MAX_RANK, ROWS, UNKNOWN, Shape, Value, as_float, constant, describe, parameter
 from adamas.graph.walk import rewrite
@@ -151,23 +151,33 @@ def _in_inference(value: Value) -> Value:
         case "batch_norm":
             return batch_norm.with_running_statistics(value)
         case op if op in cells.GATES:
-            return cells.as_scan(value)
+            given = enumerate(value.attrs["given"], 3)
+            return _with_rows(cells.as_scan, value, (0, *(n for n, name in given if name != "bias")))
         case "batched_matmul":
             return products.expanded(value)
         case "resize":
             return resize.expanded(value)
         case "conv_transpose":
-            return transposed.expanded(value, _in_inference)
+            return _with_rows(lambda v: transposed.expanded(v, _in_inference), value)
         case "conv" | "grouped_conv" if value.ndim == 5:
-            return volumes.conv(value, _in_inference)
+            return _with_rows(lambda v: volumes.conv(v, _in_inference), value)
         case "grouped_conv":
-            return _separated(value)
+            return _with_rows(_separated, value)
         case "max_pool" if value.inputs[0].op == "relu":
             # The same result and gradient, but the backward pass no longer needs the unpooled image.
             return ops.relu(_in_inference(value.with_inputs(value.inputs[0].inputs)))
         case "max_pool" | "average_pool" if value.ndim == 5:
-            return volumes.pool(value)
+            return _with_rows(volumes.pool, value)
     return value
+
+
+def _with_rows(expanded: Callable[[Value], Value], value: Value, batched: Shape = (0,)) -> Value:
+    """Apply an expansion that needs `ROWS` to an op that may have a fixed number of rows."""
+
+    def build(*inputs: Value) -> Value:
+        return expanded(Value(value.op, inputs, (ROWS, *value.shape[1:]), value.dtype, **value.attrs))
+
+    return expanded(value) if value.has_rows else by_rows(build, *value.inputs, batched=batched)
 
 
 def _cumsum_in_blocks(x: Value, axis: int) -> Value:

@@ -19,6 +19,10 @@ PROBLEMS = {
         "An index that the network computes is out of range, or is not a whole number. Limit it with "
         "ops.clip, even if a later `where` leaves its result out."
     ),
+    "label": (
+        "A label is not a whole number from 0 to one less than the number of outputs. Do your labels start "
+        "at 1? To leave some out, give the loss an ignore_class."
+    ),
     "mask": (
         "A mask is true, or 1, where a query may see a key. Pass negative numbers as the bias, which is "
         "attention_bias= in a layer and bias= in ops.dot_product_attention."

@@ -3,9 +3,9 @@
 The compiler goes the other way, in `compiler/row_inference.py`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
-from adamas.graph.value import Value
+from adamas.graph.value import ROWS, Value, parameter
 from adamas.graph.walk import topological
 
 
@@ -37,3 +37,18 @@ def with_row_count(outputs: Sequence[Value], replacements: Mapping[Value, Value]
             )
         fixed[value] = new
     return [fixed[value] for value in outputs]
+
+
+def by_rows(build: Callable[..., Value], *operands: Value, batched: Container[int] = (0,)) -> Value:
+    """Call a function that needs `ROWS` on operands of fixed shapes.
+
+    `batched` has the positions of the operands whose first axis is the rows. The first operand is one.
+    """
+    if operands[0].has_rows:
+        return build(*operands)
+    stand_ins = [
+        parameter(f"operand {n}", (ROWS, *x.shape[1:]) if n in batched else x.shape, x.dtype)
+        for n, x in enumerate(operands)
+    ]
+    replacements = dict(zip(stand_ins, operands, strict=True))
+    return with_row_count([build(*stand_ins)], replacements, operands[0].shape[0])[0]

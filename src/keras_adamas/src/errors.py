@@ -2,11 +2,15 @@
 
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from functools import wraps
+from typing import NoReturn, ParamSpec, TypeVar
 
 from keras.src.backend.common import global_state
 
 from adamas.errors import AdamasError
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 class UnsupportedError(AdamasError, NotImplementedError):
@@ -15,6 +19,10 @@ class UnsupportedError(AdamasError, NotImplementedError):
 
 class MissingOpError(UnsupportedError, AttributeError):
     """An op is missing. Keras has its own versions of some, and chooses those with `hasattr`."""
+
+
+class ArgumentError(AdamasError, ValueError):
+    """An op got a bad argument. It is a `ValueError`, as on Keras's other back ends."""
 
 
 class TracedError(AdamasError, TypeError):
@@ -48,3 +56,18 @@ def missing_ops(module: str) -> Callable[[str], Callable[..., NoReturn]]:
         return refuse() if hasattr(sys.modules["keras"], "__version__") else refuse
 
     return look_up
+
+
+def checking_arguments(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Decorate an op, so that what the graph refuses becomes an `ArgumentError`."""
+
+    @wraps(op)
+    def checked(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        try:
+            return op(*args, **kwargs)
+        except (ArgumentError, TracedError, UnsupportedError):
+            raise
+        except AdamasError as error:
+            raise ArgumentError(str(error)) from error
+
+    return checked

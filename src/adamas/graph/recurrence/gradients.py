@@ -1,8 +1,9 @@
 """The gradient of a scan, which is another scan that runs the other way."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import replace
 
-from adamas.graph import primitives
+from adamas.graph import primitives, views
 from adamas.graph.recurrence import scans
 from adamas.graph.recurrence.scans import Body, history
 from adamas.graph.rows import with_row_count
@@ -61,6 +62,8 @@ def scan_gradients(
     def total(value: Value) -> Value:
         if value.op == "outer_sum":
             return primitives.outer_sum(*map(over_time, value.inputs))
+        if value.op == "conv_kernel_grad":
+            return _kernel_gradient_over_time(value, *map(over_time, value.inputs))
         sums = primitives.reduce("sum", over_time(value.inputs[0]), set(range(value.attrs["stop"] + 1)))
         return primitives.reshape(sums, value.shape)
 
@@ -75,6 +78,21 @@ def scan_gradients(
             (input_gradient,) = substitute([g], totals)
         results.append((outer[source], input_gradient))
     return [(source, g) for source, g in results if source in requires_grad]
+
+
+def _kernel_gradient_over_time(value: Value, images: Value, upstreams: Value) -> Value:
+    """Sum a `conv_kernel_grad` over time, by stacking each row's padded images into one tall image."""
+    window = value.attrs["window"]
+    _, steps, height, *line = images.shape
+    top, stride = window.before[0], window.strides[0]
+    lines = -(-(top + height + window.after[0]) // stride)
+    images = views.padded(images, 2, top, lines * stride - height - top)
+    upstreams = views.padded(upstreams, 2, 0, lines - upstreams.shape[2])
+    tall = replace(window, before=(0, window.before[1]), after=(0, window.after[1]))
+    images = primitives.reshape(images, (ROWS, steps * lines * stride, *line))
+    upstreams = primitives.reshape(upstreams, (ROWS, steps * lines, *upstreams.shape[3:]))
+    upstreams = views.sliced(upstreams, 1, (0, tall.output(images.shape[1:3])[0], 1))
+    return Value(value.op, (images, upstreams), value.shape, value.dtype, window=tall)
 
 
 def _fixed_scan_gradients(

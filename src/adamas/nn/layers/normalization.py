@@ -142,9 +142,7 @@ class LayerNormalization(Layer):
     def build(self, x: Value, scope: Scope) -> Value:
         axes = _normalized_axes(x, self.axis, scope)
         gamma, beta = _scale_and_shift(self, [x.shape[axis] for axis in axes], scope)
-        centred = x - ops.mean(x, axes, keepdims=True)
-        normalized = _over_root_mean_square(centred, axes, self.epsilon)
-        return normalized * _along(gamma, axes, x) + _along(beta, axes, x)
+        return layer_norm(x, _along(gamma, axes, x), _along(beta, axes, x), axes, self.epsilon)
 
 
 @layer_class
@@ -274,6 +272,11 @@ def _normalized_axes(x: Value, axis: int | Sequence[int], scope: Scope) -> list[
     if not axes or (1 in axes and scope.mask is not None):
         raise AdamasError(f"axis {axis} must name an axis, and not the time of a masked sequence.")
     return axes
+
+
+def layer_norm(x: Value, gamma: Value, beta: Value, axes: list[int], epsilon: float) -> Value:
+    """Normalize `x` over these axes. `gamma` and `beta` broadcast with it."""
+    return _over_root_mean_square(x - ops.mean(x, axes, keepdims=True), axes, epsilon) * gamma + beta
 
 
 def _over_root_mean_square(x: Value, axes: list[int], epsilon: float) -> Value:

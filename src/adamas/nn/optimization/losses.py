@@ -109,16 +109,22 @@ def logits(outputs: Value, targets: TargetKind) -> Value:
 
     A final softmax or sigmoid is undone exactly, so that the loss cannot overflow.
     """
-    wanted = _ACTIVATIONS[targets]
-    last = outputs.inputs[0] if outputs.op == "reshape" else outputs
-    if last.op == wanted and (wanted == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
-        return primitives.reshape(last.inputs[0], outputs.shape)
+    if (exact := before_activation(outputs, _ACTIVATIONS[targets])) is not None:
+        return exact
     if not probabilities.bounds(outputs).are_probabilities:
         return outputs
     logarithms = ops.log(ops.maximum(outputs, _MIN_PROBABILITY))
     if targets is TargetKind.CLASSES:
         return logarithms
     return logarithms - ops.log(ops.maximum(1 - outputs, _MIN_PROBABILITY))
+
+
+def before_activation(outputs: Value, activation: str) -> Value | None:
+    """Return the logits from which a final "softmax" or "sigmoid" gave these outputs, if one did."""
+    last = outputs.inputs[0] if outputs.op == "reshape" else outputs
+    if last.op == activation and (activation == "sigmoid" or last.shape[-1] == outputs.shape[-1]):
+        return primitives.reshape(last.inputs[0], outputs.shape)
+    return None
 
 
 def _check_activation(outputs: Value, wanted: str) -> None:
@@ -154,7 +160,12 @@ def is_labels(targets: Value) -> bool:
 
 
 def _cross_entropy(targets: Value, outputs: Value) -> Value:
-    z = shifted(logits(outputs, TargetKind.CLASSES))
+    return softmax_cross_entropy(targets, logits(outputs, TargetKind.CLASSES))
+
+
+def softmax_cross_entropy(targets: Value, z: Value) -> Value:
+    """Return the cross-entropy of the logits `z` over their last axis. Labels keep that axis."""
+    z = shifted(z)
     log_total = ops.log(ops.sum(ops.exp(z), axis=-1, keepdims=True))
     if is_labels(targets):
         chosen = ops.where(ops.equal(primitives.positions(z.shape[-1]), targets), z, 0)
@@ -163,7 +174,11 @@ def _cross_entropy(targets: Value, outputs: Value) -> Value:
 
 
 def _binary_cross_entropy(targets: Value, outputs: Value) -> Value:
-    z = logits(outputs, TargetKind.BINARY)
+    return sigmoid_cross_entropy(targets, logits(outputs, TargetKind.BINARY))
+
+
+def sigmoid_cross_entropy(targets: Value, z: Value) -> Value:
+    """Return the binary cross-entropy of each of the logits `z`."""
     return targets * ops.softplus(-z) + (1 - targets) * ops.softplus(z)
 
 

@@ -31,6 +31,22 @@ def _cropped_ends(span: int, stride: int, padding: str, extra: int | None) -> tu
     return before, total - before
 
 
+def cropping_window(
+    rank: int, window: Window, padding: str, output_padding: int | Sequence[int] | None
+) -> tuple[Window, Shape]:
+    """Return the window with its cropping, and the pixels that are added at the end of each axis."""
+    extras: Sequence[int | None] = (None,) * window.rank
+    if output_padding is not None:
+        given = per_axis("output_padding", output_padding, rank, 0)
+        if any(n >= stride for n, stride in zip(given, window.strides[-rank:], strict=True)):
+            raise AdamasError(f"output_padding must be less than the strides, but is {output_padding}.")
+        extras = (None, *given) if rank == 1 else given
+    ends = [_cropped_ends(window.span(i), window.strides[i], padding, n) for i, n in enumerate(extras)]
+    before, after = zip(*ends, strict=True)
+    window = replace(window, before=before, after=tuple(max(n, 0) for n in after))
+    return window, tuple(max(-n, 0) for n in after)
+
+
 @layer_class
 class _ConvTranspose(Convolution):
     """The arguments and the body that the transposed convolutions share."""
@@ -56,20 +72,7 @@ class _ConvTranspose(Convolution):
         self._geometry()
 
     def _geometry(self) -> tuple[Window, Shape]:
-        """Return the window with its cropping, and the pixels that are added at the end of each axis."""
-        window, padding = self._window(), padding_mode(self.padding)
-        extras: Sequence[int | None] = (None,) * window.rank
-        if self.output_padding is not None:
-            given = per_axis("output_padding", self.output_padding, self._rank, 0)
-            if any(n >= stride for n, stride in zip(given, window.strides[-self._rank :], strict=True)):
-                raise AdamasError(
-                    f"output_padding must be less than the strides, but is {self.output_padding}."
-                )
-            extras = (None, *given) if self._rank == 1 else given
-        ends = [_cropped_ends(window.span(i), window.strides[i], padding, n) for i, n in enumerate(extras)]
-        before, after = zip(*ends, strict=True)
-        window = replace(window, before=before, after=tuple(max(n, 0) for n in after))
-        return window, tuple(max(-n, 0) for n in after)
+        return cropping_window(self._rank, self._window(), padding_mode(self.padding), self.output_padding)
 
     def _slide(self, x: Value, scope: Scope) -> Value:
         check_rank(x, self._rank)

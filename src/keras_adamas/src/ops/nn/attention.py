@@ -1,0 +1,116 @@
+"""Attention, on the fused kernels, which never store the scores."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from operator import and_
+from typing import Any
+
+import numpy as np
+
+from adamas.graph import ops, primitives
+from adamas.graph.attention import nodes
+from adamas.graph.attention.nodes import Attention
+from adamas.graph.value import Value, constant
+from keras_adamas.src.errors import checking_arguments
+from keras_adamas.src.operands import known, promote, value_of, wrap
+from keras_adamas.src.tensor import Tensor
+
+
+def _conjuncts(mask: Value) -> Iterator[Value]:
+    """Yield masks of the same rank whose `&` is this one. Keras joins them into (batch, queries, keys)."""
+    source = mask.inputs[0] if mask.op == "reshape" else mask
+    axes = [axis for axis, length in enumerate(source.shape) if length > 1]
+    places = [axis for axis, length in enumerate(mask.shape) if length > 1]
+    keeps_axes = [source.shape[axis] for axis in axes] == [mask.shape[axis] for axis in places]
+    if keeps_axes and source.op == "less" and source.inputs[1].op == "where":
+        first, second = source.inputs[1].inputs[:2]
+        if second.op == "cast" and second.inputs[0].dtype == "bool" and source == first & second.inputs[0]:
+            for part in (first, second.inputs[0]):
+                lengths = (1,) * (source.ndim - part.ndim) + part.shape
+                moved = {place: lengths[axis] for place, axis in zip(places, axes, strict=True)}
+                yield from _conjuncts(
+                    primitives.reshape(part, tuple(moved.get(n, 1) for n in range(mask.ndim)))
+                )
+            return
+    yield mask
+
+
+def _is_causal(mask: Value, queries: int, keys: int) -> bool:
+    numbers = known(wrap(mask)) if mask.shape == (1, 1, queries, keys) else None
+    return numbers is not None and np.array_equal(numbers[0, 0], np.tri(queries, keys, dtype=bool))
+
+
+def _without_repeats(key: Value, value: Value) -> tuple[Value, Value]:
+    """Undo the `repeat` by which GroupedQueryAttention gives each head of the query its own key and value."""
+    found = []
+    for x in (key, value):
+        if x.op == "reshape" and x.inputs[0].op == "broadcast":
+            copies, single = x.inputs[0], x.inputs[0].inputs[0]
+            batch, length, _, depth = x.shape
+            if (
+                copies.ndim == 5
+                and single.shape == (batch, length, copies.shape[2], 1, depth)
+                and copies.shape[:2] == (batch, length)
+                and copies.shape[4] == depth
+            ):
+                found.append(primitives.reshape(single, (batch, length, copies.shape[2], depth)))
+    return (
+        (found[0], found[1]) if len(found) == 2 and found[0].shape[2] == found[1].shape[2] else (key, value)
+    )
+
+
+def operands_of(
+    query: Value, key: Value, value: Value, mask: Any, scale: Any, is_causal: bool
+) -> Attention[Value]:
+    """Return Keras's arguments in the form that Adamas's own layers give them."""
+    nodes.check_shapes(query.shape, key.shape, value.shape)
+    if hasattr(scale, "dtype"):  # It may be traced, and have a gradient.
+        query, scale = query * value_of(scale, "float32"), 1.0
+    scale = 1 / math.sqrt(query.shape[3]) if scale is None else scale
+    a = Attention(query, *_without_repeats(key, value), scale=scale, is_causal=bool(is_causal))
+    if mask is None:
+        return a
+    whole, scores = value_of(mask, "bool"), nodes.scores_shape(a)
+    parts = list(_conjuncts(primitives.reshape(whole, nodes.term_shape("mask", whole.shape, scores))))
+    masks = tuple(part for part in parts if not _is_causal(part, *scores[2:]))
+    return replace(a, masks=masks, is_causal=a.is_causal or len(masks) < len(parts))
+
+
+def _sees_any_key(a: Attention[Value]) -> Value:
+    """Return whether each query does, in a shape that broadcasts with the result."""
+    _, _, queries, keys = nodes.scores_shape(a)
+    of_queries = [mask for mask in a.masks if mask.shape[3] == 1]
+    if of_keys := [mask for mask in a.masks if mask.shape[3] > 1]:
+        is_seen, places = reduce(and_, of_keys), primitives.positions(keys)
+        first = ops.min(ops.where(is_seen, places.astype("float32"), keys), 3, keepdims=True)
+        last = (
+            ops.minimum(primitives.positions(queries)[:, None], keys - 1)
+            if a.is_causal
+            else constant(keys - 1)
+        )
+        of_queries.append(first <= last)
+    return ops.transpose(reduce(and_, of_queries), (0, 2, 1, 3))
+
+
+@checking_arguments
+def dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    bias: Any = None,
+    mask: Any = None,
+    scale: Any = None,
+    is_causal: bool = False,
+    flash_attention: bool | None = None,
+    attn_logits_soft_cap: None = None,
+) -> Tensor:
+    """As on JAX, a query that may see no key gives the mean of the values."""
+    (q, k, v), dtype = promote(query, key, value, to_float=True)
+    a = operands_of(q, k, v, mask, scale, is_causal)
+    y = nodes.attention(a if bias is None else replace(a, bias=value_of(bias, "float32")))
+    if a.masks:
+        means = ops.repeat(ops.mean(a.value, 1, keepdims=True), q.shape[2] // a.value.shape[2], 2)
+        y = ops.where(_sees_any_key(a), y, means)
+    return wrap(y, dtype)
