@@ -6,3 +6,7 @@ Keras finds the back end in `keras_adamas.src`, which is private.
 from keras_adamas.loading import load_keras
 
 load_keras()
+
+from keras_adamas.src.tape import GradientTape  # noqa: E402 - It needs Keras.
+
+__all__ = ["GradientTape"]

@@ -106,6 +106,9 @@ def _slices_gradient(x: Value, upstreams: dict[Value, Value]) -> Value:
 def _input_gradient(y: Value, index: int, g: Value) -> Value:
     """Carry the gradient `g` of `y` back to its input number `index`."""
     x = y.inputs[index]
+    if y.op == "custom_gradient":  # It brings its own rule. Whoever made it removes it before the graph runs.
+        own: Value = y.attrs["rule"](g)[index]
+        return own
     if y.op in ELEMENTWISE:
         return _sum_to(_elementwise_gradient(y, index, g), x.shape)
     if y.op in FUSED:

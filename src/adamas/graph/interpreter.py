@@ -1,6 +1,7 @@
 """A plain NumPy interpreter in float64. It defines what each op means, and devices are tested against it."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -55,6 +56,29 @@ def interpret(outputs: Sequence[Value], arguments: Mapping[str, Any], rows: int 
                 shape = tuple(rows if length == ROWS else length for length in value.shape)
                 result = _compute(value, shape, [results[source] for source in value.inputs])
             results[value] = np.asarray(result, "float64" if value.dtype == "float32" else value.dtype)
+    return [results[value] for value in outputs]
+
+
+def interpret_in_float32(outputs: Sequence[Value], arguments: Mapping[str, Any]) -> list[Array]:
+    """Interpret a graph without `ROWS`, rounding each op's result and keeping it only while it is needed."""
+    order = topological(outputs)
+    readers = Counter([*outputs, *(source for value in order for source in value.inputs)])
+    results: dict[Value, Any] = {}
+    with np.errstate(all="ignore"):
+        for value in order:
+            inputs = [results[source] for source in value.inputs]
+            if value.op in ("sum", "cumsum") and value.dtype == "float32":  # NumPy's own would drift.
+                inputs = [inputs[0].astype("float64")]
+            if value.op == "parameter":
+                results[value] = arguments[value.attrs["name"]]
+            elif value.op == "scan":
+                results[value] = _scan(value, inputs, value.shape[0])
+            else:
+                results[value] = np.asarray(_compute(value, value.shape, inputs), value.dtype)
+            for source in value.inputs:
+                readers[source] -= 1
+                if not readers[source]:
+                    del results[source]
     return [results[value] for value in outputs]
 
 

@@ -5,8 +5,9 @@ result with `operands.py`, and computes nothing. `evaluation.py` computes number
 """
 
 from keras_adamas.src import ops, random, rnn
+from keras_adamas.src.naming import name_scope
 from keras_adamas.src.output_spec import compute_output_spec
-from keras_adamas.src.scopes import device_scope, name_scope
+from keras_adamas.src.scopes import device_scope
 from keras_adamas.src.variable import Variable
 
 IS_THREAD_SAFE = True

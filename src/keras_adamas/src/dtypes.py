@@ -4,6 +4,7 @@ As on JAX, a 64-bit type stands for its 32-bit one. The 16-bit floats are comput
 when they are read. A narrow or unsigned integer is carried by a wider one, and wraps round after each op.
 """
 
+import warnings
 from typing import Any
 
 import ml_dtypes  # noqa: F401 - It teaches NumPy the name "bfloat16".
@@ -60,6 +61,8 @@ def canonical(dtype: Any) -> DType:
     name = keras_dtypes.standardize_dtype(dtype)
     if name not in _DTYPES:
         raise unsupported(f"the type {name}")
+    if isinstance(dtype, str) and dtype == "float64":  # An array's own type is NumPy's, and asks for nothing.
+        warnings.warn("float64 was asked for, but Adamas computes in float32.", stacklevel=1)
     return _DTYPES[name]
 
 

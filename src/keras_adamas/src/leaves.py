@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from adamas.devices.base import Device, Memory
 from adamas.graph.value import Elements, Value, constant
 
 Array = NDArray[Any]
@@ -20,6 +21,13 @@ class Held(Elements):
     def __init__(self, array: Array) -> None:
         self.array = array
         self.digest = f"held {next(_serials)}"
+        self._copies: dict[Device, Memory] = {}
+
+    def on(self, device: Device) -> Memory:
+        """Return the numbers in a device's memory, to which they travel only once."""
+        if device not in self._copies:
+            self._copies[device] = device.share(self.array)
+        return self._copies[device]
 
 
 def held(array: Array) -> Value:
@@ -37,6 +45,11 @@ def literal(array: Array) -> Value:
     return Value("array", (), array.shape, dtype, elements=Elements(array, dtype))
 
 
+def has_numbers(value: Value) -> bool:
+    """Return whether a value holds its numbers. Unless it is an `array` op, it keeps its history too."""
+    return "elements" in value.attrs
+
+
 def are_known(values: Iterable[Value]) -> bool:
     """Return whether these values can be computed now, because they depend on no parameter."""
     stack, seen = list(values), set()
@@ -44,7 +57,7 @@ def are_known(values: Iterable[Value]) -> bool:
         value = stack.pop()
         if value.op == "parameter":
             return False
-        if value.digest not in seen:
+        if value.digest not in seen and not has_numbers(value):
             seen.add(value.digest)
             stack.extend(value.inputs)
     return True

@@ -7,22 +7,35 @@ from typing import Any
 from keras.src import tree
 from keras.src.backend.common import KerasTensor, StatelessScope, SymbolicScope
 
+from adamas.errors import AdamasError
 from adamas.graph.value import parameter
 from keras_adamas.src.dtypes import CARRIERS, canonical
+from keras_adamas.src.errors import TracedError, UnsupportedError
 from keras_adamas.src.evaluation import tracing
 from keras_adamas.src.tensor import Tensor
 
-_TRIAL_LENGTHS = (83, 89)
-"""Each stands for every None in one trial. A length of a result that differs between the trials is None."""
+_TRIAL_LENGTHS = (64, 96, 32, 16, 8, 4, 3, 2, 256, 512)
+"""Each stands for every None in one trial, until two have suited the function. A length of a result that
+differs between those two is None. The first are multiples of 32, which can be pooled and upsampled again.
+"""
 _serials = itertools.count()
 
 
 def compute_output_spec(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     specs = [x for x in tree.flatten((args, kwargs)) if isinstance(x, KerasTensor)]
-    lengths = _TRIAL_LENGTHS if any(None in spec.shape for spec in specs) else _TRIAL_LENGTHS[:1]
+    is_open = any(None in spec.shape for spec in specs)
+    results, errors = [], []
     with StatelessScope(), SymbolicScope(), tracing():
-        trials = [_trial(function, args, kwargs, length) for length in lengths]
-    return tree.map_structure(_spec_of, trials[0], trials[-1])
+        for length in _TRIAL_LENGTHS if is_open else _TRIAL_LENGTHS[:1]:
+            try:
+                results.append(_trial(function, args, kwargs, length))
+            except (AdamasError, ValueError, IndexError) as error:
+                if isinstance(error, UnsupportedError | TracedError):
+                    raise
+                errors.append(error)
+            if len(results) == 1 + is_open:
+                return tree.map_structure(_spec_of, results[0], results[-1])
+        raise errors[0]
 
 
 def _trial(function: Callable[..., Any], args: Any, kwargs: Any, open_length: int) -> Any:

@@ -1,19 +1,13 @@
-"""Keras's scopes of names and of devices."""
+"""Keras's scope of devices."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from keras.src.backend.common.name_scope import name_scope as keras_name_scope
-
 from adamas.devices.base import Device
 from adamas.devices.choice import open_device
 
 _DEVICE: ContextVar[Device | None] = ContextVar("keras_device", default=None)
-
-
-class name_scope(keras_name_scope):  # noqa: N801 - Keras exports it under this name.
-    """Creates a sub-namespace for the paths of variables."""
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import numpy as np
 from adamas.graph.value import Shape, Value
 from keras_adamas.src import evaluation
 from keras_adamas.src.dtypes import CARRIERS, DType, canonical
-from keras_adamas.src.leaves import Array, are_known, held
+from keras_adamas.src.leaves import Array, are_known, has_numbers, held
 from keras_adamas.src.operators import Operators
 
 
@@ -24,6 +24,7 @@ class Tensor(Operators):
         self.value = value
         """Its graph, in the type that carries `dtype`. Computing it replaces this with an `array` op."""
         self.dtype = dtype
+        evaluation.note_new(self)
 
     @property
     def shape(self) -> Shape:
@@ -44,7 +45,7 @@ class Tensor(Operators):
 
     def carried_numbers(self) -> Array:
         """Return its own array, in the type that carries `dtype`. The caller must not change it."""
-        if self.value.op != "array":
+        if not has_numbers(self.value):
             evaluation.evaluate([self])
         array: Array = self.value.attrs["elements"].array
         return array
