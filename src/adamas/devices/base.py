@@ -81,6 +81,12 @@ class Device(ABC):
     def zeros(self, shape: tuple[int, ...]) -> Memory:
         """Allocate zeroed float32 memory."""
 
+    def zeros_of_type(self, shape: tuple[int, ...], dtype: str) -> Memory:
+        """Allocate zeroed memory of any of the graph's types. A device need only have float32."""
+        if dtype != "float32":
+            raise AdamasError(f"The {self.name} device holds weights of float32, but none of {dtype}.")
+        return self.zeros(shape)
+
     @abstractmethod
     def share(self, array: Array) -> Memory:
         """Make a contiguous host array readable by programs, without a copy if the device can."""

@@ -29,9 +29,9 @@ VERSIONS = itertools.count()
 _all_stores: "weakref.WeakSet[WeightStore]" = weakref.WeakSet()
 
 
-def upload(device: Device, array: Array) -> Memory:
-    """Return a float32 copy of `array` on the device."""
-    memory = device.zeros(array.shape)
+def upload(device: Device, array: Array, dtype: str = "float32") -> Memory:
+    """Return a copy of `array` on the device."""
+    memory = device.zeros_of_type(array.shape, dtype)
     device.write(memory, array)
     return memory
 
@@ -48,8 +48,10 @@ def refuse_while_tracing() -> None:
 class Stored:
     """What a store knows of a `Weight`."""
 
-    __slots__ = ("__weakref__", "memory", "store")
+    __slots__ = ("__weakref__", "_dtype", "memory", "store")
 
+    _dtype: str
+    """The type of its elements. Only the variables of a front end, such as Keras's, are not float32."""
     memory: Memory
     """Its array on the device, for the library's own use under the store's locks."""
     store: "WeightStore"
@@ -133,10 +135,13 @@ class _WeakMembers:
 class WeightStore:
     """Guards the weights of one model or of several that share some, or an optimizer's moments."""
 
-    def __init__(self, device: Device, *, needs_locks: bool = True) -> None:
-        """Moments need no locks, since they are only touched under the locks of their weights."""
+    def __init__(self, device: Device, *, needs_locks: bool = True, writers_wait: bool = False) -> None:
+        """Moments need no locks, since they are only touched under the locks of their weights.
+
+        A thread that writes while another does is refused, unless `writers_wait`.
+        """
         self.device = device
-        self.needs_locks = needs_locks
+        self.needs_locks, self._writers_wait = needs_locks, writers_wait
         self.serial = next(VERSIONS)
         """A step that writes several stores locks them in this order."""
         self.revision = 0
@@ -174,7 +179,7 @@ class WeightStore:
 
     def moved_to(self, device: Device, arrays: Mapping[Any, Array] | None = None) -> "WeightStore":
         """Move the weights to a new store, and return it. If the device is lost, move those in `arrays`."""
-        successor = WeightStore(device, needs_locks=self.needs_locks)
+        successor = WeightStore(device, needs_locks=self.needs_locks, writers_wait=self._writers_wait)
         self.hand_over(successor, arrays)
         return successor
 
@@ -183,7 +188,7 @@ class WeightStore:
         with self.locked(), successor.locked():
             read = arrays.__getitem__ if arrays else lambda weight: self.device.read(weight.memory)
             moving = [weight for weight in self._weights if not arrays or weight in arrays]
-            uploaded = {weight: upload(successor.device, read(weight)) for weight in moving}
+            uploaded = {weight: upload(successor.device, read(weight), weight._dtype) for weight in moving}
             for weight, memory in uploaded.items():
                 successor.add(weight, memory)
             self._weights = _WeakMembers()
@@ -279,7 +284,8 @@ class WeightStore:
             yield
             return
         try:
-            self._reserve(call, reentrant=True)
+            if not self._writers_wait:
+                self._reserve(call, reentrant=True)
             with self.locked():
                 try:
                     self._begin_write()
@@ -296,7 +302,7 @@ class WeightStore:
             locks.writer = threading.get_ident()
             needs_copy = locks.pins or locks.has_contention
         if needs_copy:
-            copies = {each: upload(self.device, self.device.read(each.memory)) for each in self._weights}
+            copies = {w: upload(self.device, self.device.read(w.memory), w._dtype) for w in self._weights}
             for reference in list(locks.pins):
                 if pin := reference():
                     pin.move_to(copies)

@@ -132,11 +132,20 @@ class Weight(Stored):
         self.constraint = as_function(constraint_graph(constraint, self.shape))
         self._is_standalone = True
 
-    def _attach(self, store: WeightStore, name: str, shape: Shape, role: Role, array: Array | None) -> None:
-        self.name, self._shape, self._role = name, shape, role
+    def _attach(
+        self,
+        store: WeightStore,
+        name: str,
+        shape: Shape,
+        role: Role,
+        array: Array | None,
+        dtype: str = "float32",
+    ) -> None:
+        self.name, self._shape, self._role, self._dtype = name, shape, role, dtype
         self.mass = self.constraint = None
         self.is_frozen = self._is_standalone = False
-        store.add(self, store.device.zeros(shape) if array is None else upload(store.device, array))
+        device = store.device
+        store.add(self, device.zeros_of_type(shape, dtype) if array is None else upload(device, array, dtype))
 
     @property
     def shape(self) -> Shape:
@@ -274,11 +283,16 @@ def weight_behind(value: Value) -> Weight | None:
 
 
 def weight_in(
-    store: WeightStore, name: str, shape: Shape, role: Role = Role.FIXED, array: Array | None = None
+    store: WeightStore,
+    name: str,
+    shape: Shape,
+    role: Role = Role.FIXED,
+    array: Array | None = None,
+    dtype: str = "float32",
 ) -> Weight:
     """Return a new weight of this store, which holds a copy of `array`, or else zeros."""
     weight = object.__new__(Weight)
-    weight._attach(store, name, shape, role, array)
+    weight._attach(store, name, shape, role, array, dtype)
     return weight
 
 

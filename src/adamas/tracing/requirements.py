@@ -13,7 +13,7 @@ import numpy as np
 
 from adamas.errors import AdamasError
 from adamas.graph import ops, primitives, views
-from adamas.graph.value import Shape, Value
+from adamas.graph.value import Shape, Value, cast
 
 _MAX_FLOAT32 = float(np.finfo(np.float32).max)
 _MAX_TERMS = 8  # A kernel takes only so many buffers.
@@ -67,7 +67,7 @@ def failure_of(requirements: Sequence[Requirement]) -> Value:
 def gated(is_ok: Value, new: Value, old: Value) -> Value:
     """Return `new` if `is_ok`, and else `old`. An update of a few of a table's entries stays sparse."""
     if new.op != "put" or new.inputs[0] != old:
-        return ops.where(is_ok, new, old)
+        return cast(ops.where(is_ok, new, old), new.dtype)
     _, indices, entries = new.inputs
-    previous = Value("take", (old, indices), entries.shape, "float32", axis=0)
+    previous = Value("take", (old, indices), entries.shape, new.dtype, axis=0)
     return views.put(old, indices, ops.where(is_ok, entries, previous))

@@ -139,6 +139,7 @@ class CompiledStep:
             self.program.run(arrays, rows)
             return
         versions = [pin.version for pin in pinned.values()]
+        versions += [store.version for store in self.written_stores]  # They may hold steady weights too.
         # Another step may share the program, and pass it other weights of the same versions.
         version = None if None in versions else (self._serial, versions)
         with ExitStack() as reading:
@@ -196,11 +197,14 @@ class CompiledStep:
                 for scalar, name in enumerate(names)
             },
         )
-        return build_fast_call(self.program, self._all_arrays({**arguments, **results}, 1), spec)
+        arrays = {
+            name: x[None] if name in self.per_step else x for name, x in {**arguments, **results}.items()
+        }
+        return build_fast_call(self.program, self._all_arrays(arrays, 1), spec)
 
     def profile(self, arrays: dict[str, Memory], rows: int) -> tuple[list[KernelTime], float]:
         """Time each kernel of a run, on copies of the weights that it would change."""
-        copies = {name: upload(self.device, weight.numpy()) for name, weight in self.assigned.items()}
+        copies = {name: upload(self.device, w.numpy(), w._dtype) for name, w in self.assigned.items()}
         arrays = self._all_arrays(arrays | copies, -(-rows // self.batch))
         self.program.profile(arrays, rows)  # The first run touches its memory for the first time.
         return self.program.profile(arrays, rows)

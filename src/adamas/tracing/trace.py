@@ -86,13 +86,13 @@ class Trace:
         if weight not in self._versions:
             self._check_device(weight)
             self.names[weight] = f"weight {len(self.names)}"
-            self._versions[weight] = [self.input(self.names[weight], weight.shape)]
+            self._versions[weight] = [self.input(self.names[weight], weight.shape, weight._dtype)]
         return self._versions[weight]
 
     def assign(self, weight: Weight, value: Value) -> None:
         versions = self.versions(weight)
         name = f"{self.names[weight]} after {len(versions)} assignments in trace {self._serial}"
-        versions.append(parameter(name, value.shape))
+        versions.append(parameter(name, value.shape, value.dtype))
         self.define(versions[-1], value)
         self.assigned[weight] = value
         if not self._assumes_finite:
@@ -105,7 +105,7 @@ class Trace:
 
     @contextmanager
     def assuming_finite(self) -> Iterator[None]:
-        """Leave the assignments in this block unchecked, since other requirements keep them finite."""
+        """Leave the assignments in this block unchecked. Other requirements may keep them finite."""
         self._assumes_finite = True
         try:
             yield

@@ -33,7 +33,10 @@ class CpuDevice(Device):
         return system.free_memory()
 
     def zeros(self, shape: tuple[int, ...]) -> Array:
-        return allocate(4 * math.prod(shape)).view(np.float32).reshape(shape)
+        return self.zeros_of_type(shape, "float32")
+
+    def zeros_of_type(self, shape: tuple[int, ...], dtype: str) -> Array:
+        return allocate(np.dtype(dtype).itemsize * math.prod(shape)).view(dtype).reshape(shape)
 
     def share(self, array: Array) -> Array:
         return array

@@ -76,8 +76,11 @@ class GpuDevice(Device):
             return self.runtime.free_bytes()
 
     def zeros(self, shape: tuple[int, ...]) -> DeviceArray:
+        return self.zeros_of_type(shape, "float32")
+
+    def zeros_of_type(self, shape: tuple[int, ...], dtype: str) -> DeviceArray:
         with self.runtime.session():
-            return DeviceArray.zeros(self.runtime, shape, "float32")
+            return DeviceArray.zeros(self.runtime, shape, dtype)
 
     def share(self, array: Array) -> HostArray:
         return HostArray(array)
