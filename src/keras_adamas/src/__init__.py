@@ -10,7 +10,7 @@ from keras_adamas.src.output_spec import compute_output_spec
 from keras_adamas.src.scopes import device_scope
 from keras_adamas.src.variable import Variable
 
-IS_THREAD_SAFE = True
+IS_THREAD_SAFE = False  # Otherwise Keras would hand each batch's logs to its callbacks in other threads.
 SUPPORTS_COMPLEX_DTYPES = False
 SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False
