@@ -89,7 +89,10 @@ CONTENDERS = {
     ),
     "jax": Contender("with_jax:JaxTrainer", ("jax",), "pip install jax", _JAX_VARIABLES, tunes_malloc=True),
     KERAS_ON_ADAMAS: Contender(
-        "with_keras:KerasTrainer", ("keras", "adamas"), "pip install keras", {"KERAS_BACKEND": "adamas"}
+        "with_keras:KerasTrainer",
+        ("keras", "adamas"),
+        "pip install keras",
+        {"KERAS_BACKEND": "adamas", "KERAS_ALLOW_UNOFFICIAL_BACKEND": "1"},
     ),
     "keras-jax": Contender(
         "with_keras:TunedKerasTrainer",
