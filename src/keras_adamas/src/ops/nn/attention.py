@@ -15,6 +15,7 @@ from adamas.graph.attention.nodes import Attention
 from adamas.graph.value import Value, constant
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import known, promote, value_of, wrap
+from keras_adamas.src.random.streams import Streams
 from keras_adamas.src.tensor import Tensor
 
 
@@ -61,7 +62,7 @@ def _without_repeats(key: Value, value: Value) -> tuple[Value, Value]:
     )
 
 
-def operands_of(
+def _operands(
     query: Value, key: Value, value: Value, mask: Any, scale: Any, is_causal: bool
 ) -> Attention[Value]:
     """Return Keras's arguments in the form that Adamas's own layers give them."""
@@ -108,9 +109,48 @@ def dot_product_attention(
 ) -> Tensor:
     """As on JAX, a query that may see no key gives the mean of the values."""
     (q, k, v), dtype = promote(query, key, value, to_float=True)
-    a = operands_of(q, k, v, mask, scale, is_causal)
+    a = _operands(q, k, v, mask, scale, is_causal)
     y = nodes.attention(a if bias is None else replace(a, bias=value_of(bias, "float32")))
     if a.masks:
         means = ops.repeat(ops.mean(a.value, 1, keepdims=True), q.shape[2] // a.value.shape[2], 2)
         y = ops.where(_sees_any_key(a), y, means)
     return wrap(y, dtype)
+
+
+def compute_attention(
+    layer: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any = None,
+    training: bool | None = None,
+    return_attention_scores: bool = False,
+    use_causal_mask: bool = False,
+) -> tuple[Tensor, None] | None:
+    """Attend as one of Keras's attention layers does where it has dropout, or attends over several axes.
+
+    There a query that may see no key gives zeros. It returns None for the cases that Keras passes to
+    `dot_product_attention`, and for those that need all the scores.
+    """
+    dropout, inner = layer._dropout_layer, tuple(range(1, query.ndim - 2))
+    wants_scores = return_attention_scores or getattr(layer, "_return_attention_scores", False)
+    is_plain = type(layer)._masked_softmax.__module__.startswith("keras.src.")
+    if wants_scores or not is_plain or tuple(getattr(layer, "_attention_axes", (1,))) != inner:
+        return None
+    if not (
+        0 < dropout.rate < 1
+        if query.ndim == 4
+        else dropout.rate < 1 and attention_mask is None and not use_causal_mask
+    ):
+        return None
+    if attention_mask is not None and len(attention_mask.shape) == 3:
+        attention_mask = wrap(value_of(attention_mask)[:, None])
+    operands, dtype = promote(query, key, value, to_float=True)
+    q, k, v = (primitives.reshape(x, (x.shape[0], math.prod(x.shape[1:-2]), *x.shape[-2:])) for x in operands)
+    scale = getattr(layer, "_inverse_sqrt_key_dim", None) or layer._inverse_sqrt_head_dim
+    a = _operands(q, k, v, attention_mask, scale, use_causal_mask)
+    if training and dropout.rate:
+        a = nodes.with_dropout(
+            a, dropout.rate, lambda x: Streams(dropout.seed_generator).uniform(x.shape[:3])
+        )
+    return wrap(primitives.reshape(nodes.attention(a), (*query.shape[:-1], v.shape[3])), dtype), None

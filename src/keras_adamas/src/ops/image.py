@@ -1,5 +1,0 @@
-"""The ops on images."""
-
-from keras_adamas.src.errors import missing_ops
-
-__getattr__ = missing_ops(__name__)
