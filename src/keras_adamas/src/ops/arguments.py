@@ -6,16 +6,11 @@ from typing import Any
 import numpy as np
 from keras.src.backend.common import KerasVariable
 
-from adamas.errors import AdamasError
 from adamas.graph.value import Shape
-from keras_adamas.src.errors import TracedError, in_layer
+from keras_adamas.src.errors import ArgumentError, TracedError, in_layer
 from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.tensor import Tensor
-
-
-class ArgumentError(AdamasError, ValueError):
-    """An op got a bad argument. It is a ValueError, as on Keras's other back ends."""
 
 
 def numbers(op: str, x: Any) -> Array:

@@ -14,10 +14,11 @@ import numpy as np
 from adamas.graph import ops
 from adamas.graph.value import Value, array_constant
 from keras_adamas.src.dtypes import is_float
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
 from keras_adamas.src.ops import numpy as knp
-from keras_adamas.src.ops.arguments import ArgumentError, plain
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.tensor import Tensor
 
 Pair = tuple[Value, Value]

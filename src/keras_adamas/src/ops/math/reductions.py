@@ -9,9 +9,10 @@ import numpy as np
 from adamas.graph import ops
 from adamas.graph.value import Value
 from keras_adamas.src.dtypes import floating, is_float
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.operands import convert_to_tensor, promote, wrap
 from keras_adamas.src.ops import numpy as knp
-from keras_adamas.src.ops.arguments import ArgumentError, numbers, plain
+from keras_adamas.src.ops.arguments import numbers, plain
 from keras_adamas.src.ops.numpy.indexing import checked_indices
 from keras_adamas.src.ops.numpy.reductions import reduced
 from keras_adamas.src.tensor import Tensor
@@ -75,7 +76,7 @@ def in_top_k(targets: Any, predictions: Any, k: Any) -> Tensor:
     """Ties count for the target, and a target whose score is NaN ranks last."""
     scores = convert_to_tensor(predictions)
     own = knp.take_along_axis(scores, knp.expand_dims(targets, -1), -1)
-    return knp.sum(scores > knp.where(knp.isnan(own), _limit(scores.dtype, "min"), own), -1) < k
+    return knp.less(knp.sum(scores > knp.where(knp.isnan(own), _limit(scores.dtype, "min"), own), -1), k)
 
 
 def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:

@@ -1,10 +1,14 @@
 """Special functions."""
 
 import math
+from typing import Any
+
+import numpy as np
 
 from adamas.graph import ops
 from adamas.graph.value import Value
 from keras_adamas.src.ops.numpy.arithmetic import elementwise
+from keras_adamas.src.ops.on_host import computed
 
 _TAIL = 1.5
 """From here on, `1 - erf(x)` would lose too many digits."""
@@ -36,3 +40,18 @@ rsqrt = elementwise(ops.rsqrt, to_float=True)
 erf = elementwise(ops.erf, to_float=True)
 erfc = elementwise(_erfc, to_float=True)
 erfinv = elementwise(_erfinv, to_float=True)
+
+
+def _gammainc(a: float, x: float) -> float:
+    """Sum the terms `x**n * exp(-x) / n!` for `n = a, a + 1, ...`, which peak where `n` is `x`."""
+    if not (a >= 0 and x >= 0) or a == x in (0, math.inf):
+        return math.nan
+    if x == 0 or a == math.inf or abs(x - a) > 40 * (math.sqrt(a) + 20):
+        return float(x > a)
+    steps = np.arange(1, max(x - a, 0) + 10 * math.sqrt(x) + 40)
+    first = a * math.log(x) - x - math.lgamma(a + 1)
+    return float(math.exp(first) + np.exp(first + np.cumsum(np.log(x / (a + steps)))).sum())
+
+
+def gammainc(x1: Any, x2: Any) -> Any:
+    return computed("gammainc", np.vectorize(_gammainc, [float]), x1, x2)

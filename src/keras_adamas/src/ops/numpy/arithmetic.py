@@ -11,8 +11,9 @@ from adamas.graph import ops
 from adamas.graph.interpreter import interpret
 from adamas.graph.value import Value, cast, constant
 from keras_adamas.src.dtypes import is_float
+from keras_adamas.src.errors import ArgumentError, checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, promote, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, plain
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.tensor import Tensor
 
 _MAX_EUCLID_STEPS = 47
@@ -30,6 +31,7 @@ def elementwise(
         counts_bools: Whether booleans become int32.
     """
 
+    @checking_arguments
     def apply(*operands: Any) -> Tensor:
         values, dtype = promote(*operands, to_float=to_float)
         if counts_bools and dtype == "bool":
@@ -52,17 +54,24 @@ def _absolute(x: Value) -> Value:
     return ops.where(x < 0, -x, x + 0.0) if x.dtype == "float32" else ops.abs(x)
 
 
+def _exponential(base: float, x: Value) -> Value:
+    """Return `base ** x`. A large logarithm is split, so that little is lost in its product with `x`."""
+    if 0.5 < base < 2:
+        return ops.exp(x * math.log(base))
+    coarse = math.trunc(math.log2(base) * 256) / 256
+    rest = (math.log2(base) - coarse) * math.log(2)
+    return ops.exp2(x * coarse) * ops.exp(x * rest) if rest else ops.exp2(x * coarse)
+
+
 def _power(base: Value, exponent: Value) -> Value:
     number = exponent.attrs["number"] if exponent.op == "constant" else math.nan
     if base.dtype != "float32":
         return base ** (number if number >= 0 else exponent)
     if abs(number) < 2**31 and (number == 0.5 or not 0 < number < 1):
         return base**number
-    if base.op == "constant" and 0 < (fixed := float(np.float32(base.attrs["number"]))) < math.inf:
-        if fixed == 2:
-            return ops.exp2(exponent)
-        if fixed != 1:
-            return ops.exp(exponent * math.log(fixed))
+    fixed = float(np.float32(base.attrs["number"])) if base.op == "constant" else math.nan
+    if 0 < fixed < math.inf and fixed != 1:
+        return _exponential(fixed, exponent)
     # The gradient of a root is infinite at 0. The graph's own power would give 0, and its sqrt does not.
     is_steep = ops.equal(base, 0) if 0 < number < 1 else ops.equal(base, 0) & (exponent > 0) & (exponent < 1)
     usual = base**number if 0 < number < 1 else base**exponent

@@ -6,9 +6,9 @@ import numpy as np
 
 from adamas.graph import ops, primitives
 from adamas.graph.indexing import scatter
-from keras_adamas.src.errors import unsupported
+from keras_adamas.src.errors import ArgumentError, unsupported
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, checked_axis, numbers, plain
+from keras_adamas.src.ops.arguments import checked_axis, numbers, plain
 from keras_adamas.src.ops.numpy.creation import ones_like, zeros
 from keras_adamas.src.ops.numpy.indexing import checked_indices, take
 from keras_adamas.src.ops.numpy.joining import concatenate

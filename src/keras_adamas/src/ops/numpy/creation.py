@@ -6,8 +6,9 @@ import numpy as np
 
 from adamas.graph import primitives
 from keras_adamas.src.dtypes import canonical, floating, is_float
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.operands import convert_to_tensor, promote, result_type, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, plain
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.numpy.arithmetic import floor, power
 from keras_adamas.src.ops.numpy.shapes import broadcast_to, moveaxis, ravel, reshape, swapaxes
 from keras_adamas.src.tensor import Tensor

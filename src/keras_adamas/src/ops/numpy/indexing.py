@@ -11,10 +11,10 @@ from adamas.graph.ops.indexing.gathering import check_along, take_unchecked
 from adamas.graph.row_checks import with_check
 from adamas.graph.value import Value, cast
 from keras_adamas.src.dtypes import is_float
-from keras_adamas.src.errors import in_layer
+from keras_adamas.src.errors import ArgumentError, in_layer
 from keras_adamas.src.leaves import literal
 from keras_adamas.src.operands import convert_to_tensor, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, checked_axis, numbers, plain, stand_in
+from keras_adamas.src.ops.arguments import checked_axis, numbers, plain, stand_in
 from keras_adamas.src.ops.numpy.shapes import ravel, same_type
 from keras_adamas.src.tensor import Tensor, adopt
 

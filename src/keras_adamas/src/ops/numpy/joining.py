@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from adamas.graph import ops
+from keras_adamas.src.errors import ArgumentError, checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, promote, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, checked_axis, plain
+from keras_adamas.src.ops.arguments import checked_axis, plain
 from keras_adamas.src.ops.numpy.creation import full
 from keras_adamas.src.ops.numpy.indexing import subscript
 from keras_adamas.src.ops.numpy.shapes import expand_dims, ravel, reshape, same_type
@@ -69,6 +70,7 @@ def split(x: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
     return [subscript(tensor, (*[slice(None)] * axis, slice(*ends))) for ends in pairwise([0, *cuts, None])]
 
 
+@checking_arguments
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
     if constant_values is not None and mode != "constant":
         raise ArgumentError(

@@ -6,8 +6,8 @@ from typing import Any
 
 from adamas.graph import ops
 from adamas.graph.value import Value
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.operands import promote, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError
 from keras_adamas.src.ops.numpy.arithmetic import elementwise
 from keras_adamas.src.ops.numpy.counting import nonzero
 from keras_adamas.src.tensor import Tensor

@@ -8,8 +8,9 @@ import numpy as np
 
 from adamas.graph import ops
 from adamas.graph.value import Value
+from keras_adamas.src.errors import ArgumentError, checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, promote, result_type, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, plain
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.numpy.arithmetic import multiply
 from keras_adamas.src.ops.numpy.creation import ones, zeros
 from keras_adamas.src.ops.numpy.joining import concatenate, pad
@@ -18,6 +19,7 @@ from keras_adamas.src.ops.numpy.shapes import broadcast_to, flip, moveaxis, rave
 from keras_adamas.src.tensor import Tensor
 
 
+@checking_arguments
 def _product(
     op: Callable[..., Value], numpys: Callable[..., Any], *operands: Any, widens_int8: bool = False
 ) -> Tensor:
@@ -77,8 +79,8 @@ def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, a
     vectors = moveaxis(x1, axisa, -1), moveaxis(x2, axisb, -1)
     if not (lengths := {x.shape[-1] for x in vectors}) <= {2, 3}:
         raise ArgumentError(f"cross takes 2 or 3-dimensional vectors, but got the lengths {sorted(lengths)}.")
-    values, dtype = promote(*(pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in vectors))
-    result = wrap(ops.cross(*values), dtype)
+    (a, b), dtype = promote(*(pad(x, [(0, 0)] * (x.ndim - 1) + [(0, 3 - x.shape[-1])]) for x in vectors))
+    result = wrap(ops.cross(a, b), dtype)
     return result[..., 2] if lengths == {2} else moveaxis(result, -1, axisc)
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from adamas.graph import ops
 from adamas.graph.value import Value
 from keras_adamas.src.dtypes import DType, canonical, floating, is_float
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.operands import convert_to_tensor, result_type, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, checked_axes, checked_axis, plain
+from keras_adamas.src.ops.arguments import checked_axes, checked_axis, plain
 from keras_adamas.src.ops.numpy.arithmetic import maximum, minimum
 from keras_adamas.src.ops.numpy.creation import full, zeros
 from keras_adamas.src.ops.numpy.indexing import subscript

@@ -7,8 +7,9 @@ import numpy as np
 
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value
+from keras_adamas.src.errors import ArgumentError, checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, plain, shape_after
+from keras_adamas.src.ops.arguments import plain, shape_after
 from keras_adamas.src.tensor import Tensor, adopt
 
 
@@ -17,6 +18,7 @@ def same_type(x: Tensor, value: Value) -> Tensor:
     return Tensor(value, x.dtype) if value.dtype == x.value.dtype else wrap(value, x.dtype)
 
 
+@checking_arguments
 def _moved(function: Callable[..., Any], op: Callable[..., Value] | None, x: Any, *arguments: Any) -> Tensor:
     """Apply the graph's version of one of NumPy's functions. Without an `op`, it is only a reshape."""
     tensor, arguments = convert_to_tensor(x), plain(function.__name__, arguments)
@@ -58,8 +60,21 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
     return _moved(np.moveaxis, ops.moveaxis, x, source, destination)
 
 
+def _flipped(x: Value, axis: Any) -> Value:
+    """Two flips cancel. A Bidirectional layer flips back what its backward layer has flipped."""
+    y = ops.flip(x, axis)
+    return (
+        x.inputs[0]
+        if x.op == y.op == "slice"
+        and x.attrs == y.attrs
+        and y.inputs[0] is x
+        and x.inputs[0].shape == x.shape
+        else y
+    )
+
+
 def flip(x: Any, axis: Any = None) -> Tensor:
-    return _moved(np.flip, ops.flip, x, axis)
+    return _moved(np.flip, _flipped, x, axis)
 
 
 def tile(x: Any, repeats: Any) -> Tensor:

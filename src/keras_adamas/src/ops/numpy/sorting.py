@@ -8,8 +8,9 @@ from adamas.graph import ops
 from adamas.graph.ops.indexing.gathering import take_unchecked
 from adamas.graph.value import Value, cast
 from keras_adamas.src.dtypes import floating
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.operands import convert_to_tensor, promote, value_of, wrap
-from keras_adamas.src.ops.arguments import ArgumentError, checked_axes, checked_axis
+from keras_adamas.src.ops.arguments import checked_axes, checked_axis
 from keras_adamas.src.ops.numpy.creation import full, zeros
 from keras_adamas.src.ops.numpy.shapes import moveaxis, ravel, reshape, same_type
 from keras_adamas.src.tensor import Tensor

@@ -1,5 +1,0 @@
-"""Linear algebra."""
-
-from keras_adamas.src.errors import missing_ops
-
-__getattr__ = missing_ops(__name__)
