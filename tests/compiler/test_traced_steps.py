@@ -121,3 +121,27 @@ def test_long_sums_share_one_row_loop(shape):
     writes = descend(ops.square(ops.exp(0.1 * rate * x) - x).mean(), [rate]) | {"total": abs(x[::-1]).sum()}
     assert row_loops(plan_of(writes))[-2] == [shape[0]]
     check(writes, guarded_device())
+
+
+def counted_step(rate_of):
+    """A step that counts itself and adds up its loss, and that writes nothing if its data is too large."""
+    x, count, total = parameter("x", (64, 12)), parameter("count", ()), parameter("total", ())
+    loss = ops.square(ops.tanh(x @ W) @ V).mean()
+    new = {w: w - rate_of(count) * g for w, g in zip([W, V], gradients(loss, [W, V]), strict=True)}
+    new |= {total: total + loss, count: count + 1}
+    is_ok = abs(x @ W).max() < 100
+    return {"mean": new[total] / 2} | {name_of(old): ops.where(is_ok, new[old], old) for old in new}
+
+
+@pytest.mark.parametrize("rate_of", [lambda count: 0.1 / (1 + ops.exp(count)), lambda count: count])
+def test_weights_are_updated_in_place_at_a_rate_that_follows_a_counter(rate_of):
+    writes = counted_step(rate_of)
+    names = [launch.name for launch in launches(plan_of(writes).step)]
+    assert "copy (12, 12)" not in names
+    check(writes, guarded_device())
+
+
+def test_a_rate_is_computed_once_and_a_gate_waits_for_nothing_but_its_condition():
+    plan = plan_of(counted_step(ops.exp))
+    assert [launch.name for launch in plan.step[0]].count("exp ()") == 1
+    assert len(plan.step) == 4  # Packing, the rows, the gate, and the updates.

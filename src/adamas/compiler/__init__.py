@@ -5,7 +5,8 @@
 1. `exchanges` adds the sums over ranks, and `row_inference` finds the rows of a graph with fixed shapes.
 2. `lowering` replaces ops with those that the device has kernels for, helped by `attention`, `sorting`,
    `lookups` and `partial_sums`.
-3. `fusion` groups ops into kernels, `recompute` spares them stores, and `schedule` orders them in stages.
+3. `fusion` groups ops into kernels, with care for those that `scalars` finds. `recompute` spares them stores,
+   and `schedule` orders them in stages.
 4. `planner` gives each value a buffer (`memory`), cuts each group out as a kernel (`extract`), and puts the
    exchanges among the stages (`messages`).
 

@@ -18,6 +18,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
 from adamas.compiler.plan import size_in_bytes
+from adamas.compiler.scalars import awaited_scalars, from_counters
 from adamas.compiler.target import Placement, Target
 from adamas.graph import gelu
 from adamas.graph.value import ELEMENTWISE, Value
@@ -152,6 +153,8 @@ class _Fusion:
                 self.read_by_every_row.update(
                     unshaped(v) for v in value.inputs if not v.has_rows and v.size > 1
                 )
+        self.awaited = awaited_scalars(order) if self.has_inferred_rows else set()
+        self.from_counters = from_counters(order) if self.has_inferred_rows else set()
         self.groups: list[Group] = []
         self.group_of: dict[Value, Group] = {}
         self.floating: dict[Value, int] = {}  # How many ops it takes to compute each again.
@@ -186,7 +189,7 @@ class _Fusion:
 
     def _may_float(self, value: Value) -> bool:
         sources = self.sources[value]
-        if value.op not in LIGHT or value in self.must_be_stored:
+        if value.op not in LIGHT or value in self.must_be_stored or value in self.from_counters:
             return False
         if value in self.read_by_every_row and sources and value.op not in VIEWS:
             return False
@@ -227,6 +230,8 @@ class _Fusion:
             return False
         if value.op not in LIGHT or value in self.copies or not _has_same_elements(value, group.first):
             return False
+        if value not in self.awaited and value.op != "write" and not self.awaited.isdisjoint(group.members):
+            return False  # Whatever this op waits for would hold up all that reads the group's scalar.
         from_memory = (v for v in self.sources[value] if v in self.viewed[value] or v.op in ALIASES)
         return not any(self.group_of.get(storage_of(source)) is group for source in from_memory)
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 from adamas.compiler.fusion import ALIASES, Group, fuse, has_inferred_rows, storage_of
 from adamas.compiler.recompute import with_recomputation
+from adamas.compiler.scalars import is_tiny
 from adamas.compiler.target import Placement, Target
 from adamas.graph.value import Value, name_of
 from adamas.graph.walk import topological
@@ -109,8 +110,9 @@ def _fuse_without_cycles(
             waiting = [*cycle.args[1], *(g for g in graph.groups if g in graph.predecessors[g])]
             # A `put` fills only some entries, so it has no whole result to copy.
             stuck = {write for group in waiting if group.first.op != "put" for write in group.writes}
-            if not stuck <= copies:
-                copies |= stuck
+            # Copying a counter costs nothing, and often spares the large arrays that are updated from it.
+            if fresh := {write for write in stuck - copies if is_tiny(write)} or stuck - copies:
+                copies |= fresh
                 continue
             # The copies wait for one another, as when two arrays are exchanged, so each needs a temporary.
             replacements = {w: _from_temporary(w) for w in stuck if storage_of(w.inputs[0]).op == "parameter"}
