@@ -55,3 +55,17 @@ def test_a_transformer_trains_by_rows_unless_threads_would_idle(length, batch, l
     plan = make_plan(Computation({"g": gradients(y * y, [w])[0]}, batch), CpuTarget(CHIPS["avx2"], 2))
     found = {launch.kernel.anchor.op for launch in launches(plan.step) if launch.kernel.anchor is not None}
     assert found >= ({"small_matmul", "small_outer_sum"} if loops else {"matmul", "outer_sum"})
+
+
+@pytest.mark.parametrize(("chip", "depth"), [("avx2", 300), ("avx512", 128)])
+def test_a_tile_that_overhangs_the_lines_updates_each_in_place_once(chip, depth):
+    x, w = parameter("x", (ROWS, 9, depth)), parameter("w", (depth, 128))
+    total = parameter("total", (ROWS, 9, 128))
+    program = guarded_device(chip).build(Computation({"total": total + x @ w}, 3))
+    random = np.random.default_rng(0)
+    for rows in (1, 3):
+        shapes = {"x": (rows, 9, depth), "w": (depth, 128), "total": (rows, 9, 128)}
+        arrays = {name: random.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+        expected = arrays["total"] + arrays["x"] @ arrays["w"]
+        program.run(arrays, rows)
+        assert_close(arrays["total"], expected)

@@ -11,7 +11,7 @@ from adamas.compiler.target import Placement
 from adamas.graph.value import Value
 from adamas.kernels.cpu.chip import LINE, Chip, part
 from adamas.kernels.cpu.convolution.direct import GRADIENT_BAND
-from adamas.kernels.cpu.elementwise import vector_width
+from adamas.kernels.cpu.elementwise import is_costly, vector_width
 from adamas.kernels.cpu.frame import CpuFrame
 from adamas.kernels.cpu.sparse import is_nonzero
 from adamas.kernels.cpu.tiles import MAX_TILE_ROWS, Packed, panel_width, tile_rows
@@ -55,9 +55,15 @@ def matmul(f: CpuFrame) -> None:
         top, start = unit // groups * band, unit % groups * group
         chosen = _Lines(f, left, top, part(lines, top, band).known(1, band))
         _multiply_group(f, chosen, start, sums)
-        for line, result in chosen.results(sums):
+        for line, result in () if _finishes_tiles(f) else chosen.results(sums):
             for offset, at, lanes in f.vectors_from(start, group, columns, vector_width(f, group)):
                 f.fused.finish(line * columns + at, lanes, result(offset, lanes))
+
+
+def _finishes_tiles(f: CpuFrame) -> bool:
+    """Return whether each tile runs its own epilogue, so that the next tile hides its loads and stores."""
+    is_whole = f.anchor.shape[-1] % panel_width(f.chip, f.anchor.shape[-1]) == 0
+    return is_whole and not is_costly(f) and not f.anchor.attrs.get("padded", False)
 
 
 def _group(chip: Chip, band: int, columns: int) -> int:
@@ -67,7 +73,7 @@ def _group(chip: Chip, band: int, columns: int) -> int:
 
 
 def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> None:
-    """Fill `sums` with the products of these lines and the group of columns from `start` on."""
+    """Multiply these lines by the group of columns from `start` on, into `sums` unless tiles finish."""
     depth, columns, matrix = f.anchor.inputs[0].shape[-1], f.anchor.shape[-1], Packed.of(f.input(1))
     panel, panels = matrix.panel, sums.strides[0] // matrix.panel
     slices = ceil_div(4 * depth * min(panel, 32), f.chip.l1_bytes // 2)
@@ -87,13 +93,25 @@ def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> N
                     with f.when(f.number(first) > 0):
                         tile.load()
                 sources = [lines.line(slot + n) for n in range(height)]
+                corners = [line * columns + start + column * panel for line in sources]
+                for corner in corners if _finishes_tiles(f) else ():
+                    for at in range(0, panel, LINE):
+                        f.prefetch_epilogue(corner + at)
                 tile.accumulate(
                     steps,
                     lambda n, step: lines.left[sources[n], first + step],
                     lambda step, at: matrix.at(0, first + step, start + column * panel + at),
                     ahead=Place(following.buffer, following.at + number * (rounds * _PREFETCHED * panel)),
                 )
-                tile.store()
+                if not _finishes_tiles(f):
+                    tile.store()
+                    continue
+                with f.when(f.number(first + steps) < depth):
+                    tile.store()
+                with f.when(f.number(first + steps) >= depth):
+                    for n, corner in enumerate(corners):
+                        with f.inside((slot + n, lines.count)):  # An update in place must not run twice.
+                            tile.finish(n, corner)
 
 
 def _own_units(f: CpuFrame, units: Index) -> Iterator[Index]:
@@ -220,6 +238,11 @@ class _Tile:
     def store(self) -> None:
         for place, total in self._sums.items():
             self._f.store(self._result(*place), total.get())
+
+    def finish(self, row: int, corner: Index) -> None:
+        """Run the epilogue on one row, which starts at this element of the result."""
+        for at in self._columns:
+            self._f.fused.finish(corner + at, self._f.chip.lanes, self._sums[row, at].get())
 
     def add(self) -> None:
         for (row, at), total in self._sums.items():

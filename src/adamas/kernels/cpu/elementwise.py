@@ -31,8 +31,11 @@ def vector_width(f: CpuFrame, panel: int = 0) -> int:
 
     The steps of a costly function wait for one another, so two vectors go through it together.
     """
-    is_costly = any(value.op in COSTLY for value in _computed(f))
-    return 2 * f.chip.lanes if is_costly and panel % (2 * f.chip.lanes) == 0 else f.chip.lanes
+    return 2 * f.chip.lanes if is_costly(f) and panel % (2 * f.chip.lanes) == 0 else f.chip.lanes
+
+
+def is_costly(f: CpuFrame) -> bool:
+    return any(value.op in COSTLY for value in _computed(f))
 
 
 def may_span_rows(f: CpuFrame) -> bool:
