@@ -28,7 +28,7 @@ from adamas.graph.value import Value
 from adamas.nn.weights import Weight
 
 _MISSING = object()
-_OWN_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_OWN_FOLDERS = tuple(f"{Path(__file__).parents[2] / name}{os.sep}" for name in ("adamas", "keras_adamas"))
 _SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _EAGER_MODEL_CALLS = frozenset({"evaluate", "get_weights", "gradients", "predict"})
 """What these methods of a model return becomes a constant, which is right only until its weights change."""
@@ -52,8 +52,14 @@ class Captures:
     A weight counts by its identity alone, since a program reads its present value.
     """
 
-    def __init__(self, functions: Iterable[object], *, passed_to: object = None) -> None:
-        """If `passed_to` is a function, `functions` are its static arguments, and may be any objects."""
+    def __init__(
+        self, functions: Iterable[object], *, passed_to: object = None, opaque: tuple[type, ...] = ()
+    ) -> None:
+        """If `passed_to` is a function, `functions` are its static arguments, and may be any objects.
+
+        Objects of the `opaque` classes count by their identity alone too.
+        """
+        self._opaque = opaque
         self.guards: list[Guard] = []
         self._generators: list[Callable[[], object]] = []
         """For each random generator that they can reach, a function that returns its state."""
@@ -81,6 +87,8 @@ class Captures:
         """Watch a value's items, and those of its `attributes` that the function using it names."""
         kind = type(value)
         if kind in _SCALARS or value is _MISSING or (id(value), attributes) in self._seen:
+            return
+        if issubclass(kind, self._opaque):
             return
         self._seen[id(value), attributes] = value
         if _is_array(value):
@@ -125,7 +133,7 @@ class Captures:
         if wrapped := vars(function).get("__wrapped__"):
             self._pending.append((wrapped, frozenset()))
         code = function.__code__
-        if code.co_filename.startswith(_OWN_FOLDER):
+        if code.co_filename.startswith(_OWN_FOLDERS):
             return
         names = _names_of(code)
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -248,4 +256,4 @@ def _is_installed(code: CodeType | None) -> bool:
 def _library_folders() -> tuple[str, ...]:
     packages = *site.getsitepackages(), site.getusersitepackages()
     # On Windows the list has the environment itself, which may hold the user's scripts.
-    return _OWN_FOLDER, "<frozen", sysconfig.get_path("stdlib"), *(p for p in packages if "-packages" in p)
+    return *_OWN_FOLDERS, "<frozen", sysconfig.get_path("stdlib"), *(p for p in packages if "-packages" in p)

@@ -167,7 +167,9 @@ class Trace:
         With `runs_many`, the steps that follow a failed one in the same run change nothing either.
         """
         writes = dict(results)
-        if self.requirements:
+        if not self.requirements:
+            writes |= {self.names[weight]: value for weight, value in self.assigned.items()}
+        else:
             failure = writes[FAILURE] = failure_of(self.requirements)
             if runs_many and self.assigned:
                 failure = writes[HAS_FAILED] = ops.maximum(failure, self.input(HAS_FAILED, ()))

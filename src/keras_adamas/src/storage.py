@@ -7,6 +7,7 @@ until the next write. An assignment from Python stays a lazy tensor until the ne
 
 from __future__ import annotations
 
+import os
 import threading
 from typing import Any
 
@@ -83,6 +84,8 @@ class Storage:
 
 _placing = threading.RLock()
 """Keeps an assignment from getting lost while its variable moves to a device."""
+if hasattr(os, "register_at_fork"):  # A `PyDataset` forks its workers while the first step is traced.
+    os.register_at_fork(after_in_child=_placing._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def store_of(weight: Weight) -> VariableStore:

@@ -27,6 +27,7 @@ from keras_adamas.src.output_spec import compute_output_spec
 from keras_adamas.src.tape import GradientTape
 from keras_adamas.src.training.batches import Batch
 from keras_adamas.src.training.callbacks import need_each_batch
+from keras_adamas.src.training.calls import CompiledCalls
 from keras_adamas.src.training.feed import Feed
 from keras_adamas.src.training.step_function import SharedBySteps, StepFunction, joined
 
@@ -41,6 +42,15 @@ class Trainer(BaseTrainer):
         self.test_function: Any = None
         self.predict_function: Any = None
         self._shared_by_steps = SharedBySteps()
+        self._compiled_calls = CompiledCalls(self)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        training = kwargs.get("training")
+        if len(args) == 1 and len(kwargs) == ("training" in kwargs) and type(training) in (bool, type(None)):
+            calls = vars(self).get("_compiled_calls")  # Keras explains a missing `super().__init__()`.
+            if calls and (outputs := calls.try_call(args[0], training)) is not None:
+                return outputs
+        return super().__call__(*args, **kwargs)
 
     # The steps
 

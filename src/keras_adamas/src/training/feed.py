@@ -12,6 +12,7 @@ from keras.src import tree
 from keras.src.backend import config
 from keras.src.trainers.data_adapters import data_adapter_utils
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
+from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
 from adamas.devices.base import Array, Device, Memory
@@ -29,6 +30,8 @@ class Arrays:
         self._adapter = adapter
         self.whole = Batch(tree.map_structure(_as_keras_reads, adapter._inputs, none_is_leaf=False))
         self.rows, self.batch_size = int(adapter._num_samples), int(adapter.batch_size)
+        self.are_checked = False
+        """Whether a step's `DataChecks` have been applied to all the rows."""
         self._tables: dict[str, list[Memory]] = {}
 
     @staticmethod
@@ -108,7 +111,11 @@ class Feed(EpochIterator):
     def first_batch(self) -> Batch:
         if self._arrays:
             return self._arrays.whole.take(slice(self._arrays.batch_size))
-        for data in self.data_adapter.get_numpy_iterator():
+        adapter = self.data_adapter
+        if isinstance(adapter, PyDatasetAdapter) and adapter.num_batches != 0:
+            # Its workers would read ahead, and the next pass would begin with what they left over.
+            return Batch(adapter._standardize_batch(adapter.py_dataset[0]))
+        for data in adapter.get_numpy_iterator():
             return Batch(data)
         raise ValueError("The data has no batches.")
 

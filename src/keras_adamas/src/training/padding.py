@@ -10,53 +10,30 @@ from hashlib import blake2b
 import numpy as np
 
 from adamas.compiler.plan import Computation
-from adamas.compiler.row_inference import RULES
 from adamas.devices.base import Array
-from adamas.graph.value import Value, name_of
-from adamas.graph.walk import dependents, topological
+from adamas.graph.value import Value
+from adamas.graph.walk import topological
+from keras_adamas.src.training.row_wise import row_wise_ops
 from keras_adamas.src.training.step import ModelStep
 from keras_adamas.src.training.trace import StepTrace
 
 
 def row_pattern(trace: StepTrace, computation: Computation) -> Hashable | None:
-    """Return what identifies a step apart from its number of rows, or None if its rows may affect each other.
-
-    A first axis may also be a multiple of the rows, as after `reshape(x, (-1, width))`.
-    """
-    rows, outputs = trace.rows, [computation.writes.get(name) for name in trace.results]
-    results = [value for value in outputs if value is not None]
-    if not rows or trace.assigned or len(results) < len(outputs):
+    """Return what identifies a step apart from its number of rows, or None if its rows affect each other."""
+    rows, results = trace.rows, [computation.writes[name] for name, x in trace.results.items() if x.size]
+    if not rows or trace.assigned or len(results) < len(trace.results):
         return None
-    order = topological(results)
-    inputs = {value for value in order if value.op == "parameter" and name_of(value) in trace.inputs}
-    from_data = dependents(order, inputs)
-
-    by_rows: dict[Value, Sequence[int]] = dict.fromkeys(results, ())
-    for value in filter(by_rows.__contains__, reversed(order)):
-        places = () if value in inputs else _inputs_by_rows(value)
-        if places is None or not value.shape or value.shape[0] % rows:
-            return None
-        if any(source in from_data for place, source in enumerate(value.inputs) if place not in places):
-            return None
-        by_rows[value] = places
-        by_rows |= {value.inputs[place]: () for place in places}
-
+    inputs = {value for value in topological(results) if value.attrs.get("name") in trace.inputs}
+    ops = row_wise_ops(results, inputs, rows)
+    if ops is None:
+        return None
     digests: dict[Value, bytes] = {}
-    for value in filter(by_rows.__contains__, order):
-        sources = [
-            digests[x] if place in by_rows[value] else x.digest for place, x in enumerate(value.inputs)
-        ]
+    for value, places in ops.items():
+        sources = [digests[x] if place in places else x.digest for place, x in enumerate(value.inputs)]
         header = value.op, value.shape[0] // rows, value.shape[1:], value.dtype, sorted(value.attrs.items())
         digests[value] = blake2b(repr(header).encode() + b"".join(sources)).digest()
     constants = [blake2b(np.ascontiguousarray(each).data).digest() for each in trace.constants.values()]
     return *map(digests.get, results), *constants, *map(id, trace.names), trace.store.device.name
-
-
-def _inputs_by_rows(value: Value) -> Sequence[int] | None:
-    if value.op == "reshape":
-        return [0]
-    use = RULES[value.op](value) if value.op in RULES and value.shape else None
-    return use.inputs if use and use.keeps_rows else None
 
 
 class PaddedStep:

@@ -7,6 +7,7 @@ import numpy as np
 
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Array, Memory
+from adamas.errors import AdamasError
 from adamas.graph.value import name_of
 from adamas.tracing.step import CompiledStep, ProgramCache
 from keras_adamas.src.storage import store_of
@@ -19,6 +20,7 @@ class ModelStep(CompiledStep):
     def __init__(self, trace: StepTrace, computation: Computation, programs: ProgramCache) -> None:
         super().__init__(trace, computation, trace.store.device, programs)
         self.rows, self.nested, self._inputs = trace.rows, trace.nested, trace.inputs
+        self.data_checks = trace.data_checks
         self._results = {name: (each.shape, each.value.dtype) for name, each in trace.results.items()}
         dtypes = [each.dtype.name for each in trace.results.values()]
         self._dtypes = None if dtypes == [dtype for _, dtype in self._results.values()] else dtypes
@@ -33,7 +35,11 @@ class ModelStep(CompiledStep):
         results = self._fast_call(*arrays)
         if results is None:
             inputs = dict(zip(self._inputs, arrays, strict=True))
-            results = [each[0, ...] for each in self._run({n: x[None] for n, x in inputs.items()}, 1)]
+            try:
+                results = [each[0, ...] for each in self._run({n: x[None] for n, x in inputs.items()}, 1)]
+            except AdamasError:
+                self.data_checks.apply_to(arrays)  # This can say which row it was.
+                raise
             self._slow_calls += 1
             # It is made again, ever more rarely, in case something such as a fork has left it declining.
             if self._slow_calls > 1 and self._slow_calls.bit_count() == 1:

@@ -23,7 +23,7 @@ from keras_adamas.src.training.eager import run_eagerly
 from keras_adamas.src.training.feed import Cursor
 from keras_adamas.src.training.foreign_steps import explaining_foreign
 from keras_adamas.src.training.padding import PaddedStep, row_pattern
-from keras_adamas.src.training.settings import Settings, with_helpers
+from keras_adamas.src.training.settings import Settings
 from keras_adamas.src.training.step import ModelStep
 from keras_adamas.src.training.trace import Reading, StepTrace
 from keras_adamas.src.variable import ACTIVE_STEP
@@ -89,7 +89,7 @@ class StepFunction:
 
     def on_batch(self, batch: Batch, *, resets_metrics: bool = False, is_last: bool = False) -> Any:
         """Run one step. A batch that `is_last` may borrow the program of the full ones before it."""
-        step = self._step_for(batch, Reading.STACKED, resets_metrics, is_last)
+        step = self.step_for(batch, Reading.STACKED, resets_metrics, is_last)
         if step is not None:
             return step.nested(step.run_one(batch.arrays))
         with explaining_foreign(self._step):
@@ -104,9 +104,12 @@ class StepFunction:
         arrays, order, size = cursor.arrays, cursor.order, cursor.arrays.batch_size
         full = places[: len(places) // size * size]
         reading = Reading.STACKED if order is None or arrays.rows == size else Reading.GATHERED
-        step = self._step_for(arrays.whole.take(slice(size)), reading) if full else None
+        step = self.step_for(arrays.whole.take(slice(size)), reading) if full else None
         results = []
         if isinstance(step, ModelStep):
+            if not arrays.are_checked:
+                step.data_checks.apply_to(arrays.whole.arrays)
+                arrays.are_checked = True
             if order is not None and reading is Reading.GATHERED:
                 stacked = step.run_gathered(arrays.tables_on(step.device), order[full.start : full.stop])
             else:
@@ -121,8 +124,12 @@ class StepFunction:
             results.append(self.on_batch(batch, is_last=self._predicts and arrays.rows > size))
         return results
 
-    def _step_for(
-        self, batch: Batch, reading: Reading, resets_metrics: bool = False, is_last: bool = False
+    def step_for(
+        self,
+        batch: Batch,
+        reading: Reading = Reading.STACKED,
+        resets_metrics: bool = False,
+        is_last: bool = False,
     ) -> ModelStep | PaddedStep | None:
         """Return the compiled step for a batch like this one, or None if it is to run eagerly."""
         self.has_run = True
@@ -157,10 +164,7 @@ class StepFunction:
 
     def _compile(self, batch: Batch, reading: Reading, resets_metrics: bool, is_last: bool) -> _Version:
         trace = self._trace(self._after_reset if resets_metrics else self._step, batch, reading)
-        layers = self._model._flatten_layers()
-        settings = Settings(
-            [*(layers if self._predicts else with_helpers(layers)), *trace.variables.values()]
-        )
+        settings = Settings(self._model, self._step, trace.variables.values(), is_inference=self._predicts)
         computation = trace.close()
         pattern = row_pattern(trace, computation) if self._predicts else None
         if pattern is not None and (larger := self._larger_step(batch, pattern, is_last)):
@@ -206,7 +210,7 @@ class StepFunction:
             return None
         fitting = [size for size in alike if size >= rows and (is_last or size <= rounded)]
         if not fitting and rounded > rows:
-            self._step_for(batch.take(np.zeros(rounded, np.int64)), Reading.STACKED)
+            self.step_for(batch.take(np.zeros(rounded, np.int64)))
             alike = self._steps_with(pattern)
         return alike.get(min(fitting, default=rounded))
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from adamas.compiler.plan import Computation
 from adamas.devices.base import Device
+from adamas.graph.composites import expand
 from adamas.graph.row_checks import PROBLEMS, checks_in
 from adamas.graph.value import ANY, ROWS, Value, constant, parameter
 from adamas.tracing.step import named_results
@@ -18,6 +19,7 @@ from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.storage import VariableStore
 from keras_adamas.src.tensor import Tensor, adopt
 from keras_adamas.src.training.batches import Batch, plain
+from keras_adamas.src.training.data_checks import DataChecks
 from keras_adamas.src.variable import ACTIVE_STEP, Variable
 
 ORDER = parameter("order", (ROWS,), "int64")
@@ -44,6 +46,7 @@ class StepTrace(Trace):
         results: The tensors that the step returned, by their array names.
         nested: Puts a list of results in the nesting that the step returned.
         variables: Those that the step read or assigned.
+        data_checks: The checks of its labels and indices, once it is closed.
         has_built: Whether the step made variables. If so, it was only a rehearsal, and must be traced again.
     """
 
@@ -57,11 +60,12 @@ class StepTrace(Trace):
         self._unread: set[int] = set()
         self._new: dict[int, Variable] = {}
         self.inputs = [f"input {number}" for number in range(len(batch.arrays))]
-        data = batch.nested(map(self._input, self.inputs, batch.arrays, batch.dtypes))
+        tensors = list(map(self._input, self.inputs, batch.arrays, batch.dtypes))
+        self._input_values = [tensor.value for tensor in tensors]
         token = ACTIVE_STEP.set(self)
         try:
             with tracing(), self.assuming_finite():  # Keras lets NaN through, for callbacks to find.
-                results = as_tensors(step(data))
+                results = as_tensors(step(batch.nested(tensors)))
         finally:
             ACTIVE_STEP.reset(token)
         self.results = named_results([leaf for leaf in leaves_of(results) if leaf is not None])
@@ -101,13 +105,17 @@ class StepTrace(Trace):
     def close(self) -> Computation:
         """Return the step, which changes nothing if it meets a bad index or label."""
         results = {name: tensor.value for name, tensor in self.results.items() if tensor.size}
-        results = results or {"nothing": constant(0)}
+        if not results and not self.assigned:  # A program must write something.
+            self.require(constant(0) < 1, "")
         graphs = [*results.values(), *self._definitions.values()]
-        bare = dict(zip(graphs, unmarked(graphs), strict=True))
+        # A tape expands its graphs with the marks in them. In that order, the forward pass is shared.
+        bare = dict(zip(graphs, unmarked(expand(graphs, training=False)), strict=True))
         results = {name: bare[value] for name, value in results.items()}
         self._definitions = {placeholder: bare[value] for placeholder, value in self._definitions.items()}
         self.assigned = {weight: bare[value] for weight, value in self.assigned.items()}
-        for check in checks_in(bare.values()):
+        checks = checks_in(bare.values())
+        self.data_checks = DataChecks(checks, self._input_values, self.rows)
+        for check in checks:
             self.require(check.inputs[0], PROBLEMS[check.attrs["checks"]])
         batch = self.rows if self.reading is Reading.GATHERED else 1
         assert batch is not None
