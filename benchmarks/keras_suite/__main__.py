@@ -1,0 +1,3 @@
+from benchmarks.keras_suite.command import main
+
+main()
