@@ -25,7 +25,7 @@ def _product(
 ) -> Tensor:
     """Apply one of the graph's products. If an operand is empty, NumPy's says what shape of zeros it is."""
     values, dtype = promote(*operands)
-    wanted = "int32" if widens_int8 and dtype == "int8" else dtype
+    wanted = "int32" if widens_int8 and all(result_type(x) == "int8" for x in operands) else dtype
     if all(value.size for value in values):
         return wrap(op(*values), wanted)
     return zeros(np.shape(numpys(*(np.zeros(value.shape, np.float32) for value in values))), wanted)
