@@ -109,6 +109,7 @@ def keras(torch, tmp_path_factory):
             import keras
         except ImportError:
             missing("Keras is not installed")
+    assert keras.backend.backend() == "torch", "Run tests/keras_backend apart from the other tests."
     return keras
 
 

@@ -66,7 +66,7 @@ def test_the_index_lists_every_page():
 
 def test_every_source_path_in_the_docs_exists():
     paths = {(page, path) for page in PAGES for path in SOURCE_PATH.findall(page.read_text("utf-8"))}
-    folders = [ROOT, ROOT / "src" / "adamas", ROOT / "examples"]
+    folders = [ROOT, ROOT / "src" / "adamas", ROOT / "src" / "keras_adamas" / "src", ROOT / "examples"]
     assert paths
     assert [
         (page.name, path)

@@ -39,5 +39,6 @@ def test_an_installed_copy_trains_the_sample(source, tmp_path):
     run(*PIP, "install", *OFFLINE, "--target", site, source(tmp_path))
     there = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert run(sys.executable, "-c", "import adamas; print(adamas.__file__)", **there).startswith(str(site))
+    assert all((site / "keras_adamas" / name).exists() for name in ("py.typed", "src/ops/core.py"))
     output = run(next(site.glob("bin/adamas*")), "train", "mnist-sample", "--epochs", "1", **there)
     assert float(output.split()[-1]) > 0.85

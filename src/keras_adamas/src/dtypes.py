@@ -58,6 +58,8 @@ _DTYPES |= {wide: _DTYPES[wide.replace("64", "32")] for wide in ("float64", "int
 
 def canonical(dtype: Any) -> DType:
     """Return the type that a tensor gets when this one is asked for. None stands for Keras's `floatx`."""
+    if type(dtype) is DType:
+        return dtype
     name = keras_dtypes.standardize_dtype(dtype)
     if name not in _DTYPES:
         raise unsupported(f"the type {name}")

@@ -1,8 +1,10 @@
 """What every op does first and last: turning operands into values of one type, and values into tensors."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from keras.src.backend import config
 from keras.src.backend.common import KerasTensor, KerasVariable, dtypes as keras_dtypes
 
 from adamas.errors import AdamasError
@@ -30,7 +32,12 @@ def value_of(x: Any, dtype: Any = None) -> Value:
 
 def result_type(*operands: Any) -> DType:
     """Return the type to which Keras promotes these operands or types. Python's numbers are weakly typed."""
-    return canonical(keras_dtypes.result_type(*map(_type_in_promotion, operands)))
+    return _promoted(config.floatx(), *map(_type_in_promotion, operands))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _promoted(_floatx: str, *types: Any) -> DType:
+    return canonical(keras_dtypes.result_type(*types))
 
 
 def promote(*operands: Any, to_float: bool = False) -> tuple[list[Value], DType]:

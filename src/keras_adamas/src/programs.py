@@ -6,7 +6,7 @@ seeded script always makes the same choices, and gets the same bits.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from adamas.graph.composites import expand
 from adamas.graph.interpreter import interpret_in_float32
 from adamas.graph.value import Elements, Value, name_of, parameter
 from adamas.graph.walk import substitute, topological
-from adamas.tracing.step import RecentItems, named_results
+from adamas.tracing.step import Item, RecentItems, named_results
 from keras_adamas.src.leaves import Array, Held, held
 from keras_adamas.src.marks import unmarked
 
@@ -27,7 +27,7 @@ _SECONDS_TO_INTERPRET_AN_OP = 1e-5
 _SECONDS_PER_ELEMENT = 1e-9
 _SECONDS_PER_MULTIPLICATION = 5e-11
 _SECONDS_TO_COMPILE = 0.2
-_SECONDS_TO_COMPILE_AN_OP = 0.005
+_SECONDS_TO_COMPILE_AN_OP = 0.002
 _SLOW_OPS = dict.fromkeys(("erf", "gelu", "normal_cdf", "scatter", "scatter_add"), 100) | dict.fromkeys(
     ("random", "seeded_random", "argsort", "max_pool", "max_pool_choice", "max_pool_grad"), 20
 )
@@ -47,21 +47,20 @@ class _Runner:
         self._seconds_spent = 0.0
         self._steady: dict[Value, Value] | None = None
         """The constant for each parameter that has had the same one at every run."""
-        self._programs: dict[Device, tuple[Program, set[str]]] = {}
 
     def run(self, leaves: Mapping[Value, Value], device: Device | None) -> list[Array]:
         steady = {p: leaf for p, leaf in leaves.items() if leaf.op == "constant"}
         if self._steady is not None:
             steady = dict(steady.items() & self._steady.items())
         if steady != self._steady:  # A number that changes, as in `x * step`, costs only one more program.
-            self._steady, self._programs, self._seconds_spent = steady, {}, 0.0
+            self._steady, self._seconds_spent = steady, 0.0
         if device is not None:
             self._seconds_spent += self._seconds_to_interpret
         if device is None or self._seconds_spent < self._seconds_to_compile:
             arguments = {name_of(p): _elements_of(leaf).array for p, leaf in leaves.items()}
             return interpret_in_float32(self._expanded, arguments)
-        programs = self._programs
-        program, names = programs.get(device) or programs.setdefault(device, self._compile(steady, device))
+        key = self, frozenset(steady.items()), device
+        program, names = _cached(_programs, key, lambda: self._compile(steady, device))
         arrays = {name_of(p): _memory_of(leaf, device) for p, leaf in leaves.items() if name_of(p) in names}
         results = [np.empty((1, *value.shape), value.dtype) for value in self._outputs]
         program.run(arrays | named_results(results), 1)
@@ -76,6 +75,14 @@ class _Runner:
 
 
 _runners: RecentItems[_Runner] = RecentItems(256)
+_programs: RecentItems[tuple[Program, set[str]]] = RecentItems(32)
+"""Each holds its working memory, so there are fewer of these."""
+
+
+def _cached(cache: RecentItems[Item], key: Hashable, make: Callable[[], Item]) -> Item:
+    """Return an item and make it the newest, so that one which is in use is never forgotten."""
+    item = cache[key] = cache.pop(key, None) or make()
+    return item
 
 
 def run(outputs: Sequence[Value], device: Device | None) -> list[Array]:
@@ -98,8 +105,7 @@ def run(outputs: Sequence[Value], device: Device | None) -> list[Array]:
     general = unmarked(outputs, as_parameter)
     results = {value: _elements_of(leaves[value]).array for value in general if value in leaves}
     if wanted := [value for value in dict.fromkeys(general) if value not in results]:
-        if (runner := _runners.get(key := tuple(wanted))) is None:
-            runner = _runners[key] = _Runner(wanted)
+        runner = _cached(_runners, tuple(wanted), lambda: _Runner(wanted))
         results |= zip(wanted, runner.run(leaves, device), strict=True)
     return [np.asarray(results[value], order="C") for value in general]
 

@@ -141,7 +141,7 @@ class GradientTape:
             if value.attrs.get("mark") in wanted:
                 places[value.attrs["mark"]].append(value)
         every_place = [place for each in places.values() for place in each]
-        _check_custom_gradients(order, every_place)
+        _check_custom_gradients(order, wanted)
         pairs = [(output, g) for output, (_, g) in zip(outputs, upstreams, strict=True)]
         parts = dict(zip(every_place, pull_back(pairs, every_place), strict=True))
         return [reduce(add, [parts[x] for x in places[mark]]) if mark in places else None for mark in marks]
@@ -171,7 +171,9 @@ def _upstreams(target: Any, factors: Any) -> list[tuple[Value, Value]]:
     outputs = [convert_to_tensor(each) for each in tree.flatten(target)]
     if not all(is_float(output.dtype) for output in outputs):
         raise AdamasError(f"Only floats have gradients, but the target is {outputs[0].dtype}.")
-    given = [None] * len(outputs) if factors is None else tree.flatten_up_to(target, factors)
+    given = [None] * len(outputs) if factors is None else [factors]
+    if factors is not None and tree.is_nested(target):
+        given = tree.flatten(factors)
     return [
         (output.value, constant(1) if g is None else ops.broadcast_to(value_of(g, "float32"), output.shape))
         for output, g in zip(outputs, given, strict=True)
@@ -191,12 +193,12 @@ def _with_marks(outputs: list[Value], marks: dict[Value, Mark]) -> list[Value]:
     return [new[value] for value in outputs]
 
 
-def _check_custom_gradients(order: Sequence[Value], sources: Sequence[Value]) -> None:
+def _check_custom_gradients(order: Sequence[Value], wanted: set[Mark]) -> None:
     """Refuse a source that a function with its own gradient uses, but does not take as an argument."""
     for call in (value for value in order if value.op == "custom_gradient"):
         (result,), arguments = call.inputs[0].inputs, set(call.inputs[1:])
         inside = topological([result], stop=lambda v: v in arguments or blocks_gradients(v))  # noqa: B023
-        if not set(sources).isdisjoint(inside):
+        if any(value.attrs.get("mark") in wanted for value in inside):
             raise unsupported(
                 "a gradient by a variable or a tensor that a custom_gradient function does not take",
                 "Pass it as an argument, and return its gradient too.",

@@ -45,6 +45,9 @@ class Tensor(Operators):
 
     def carried_numbers(self) -> Array:
         """Return its own array, in the type that carries `dtype`. The caller must not change it."""
+        if self.value.op == "constant":  # It stays one, since kernels are specialised for constants.
+            with np.errstate(over="ignore"):
+                return np.array(self.value.attrs["number"], self.value.dtype)
         if not has_numbers(self.value):
             evaluation.evaluate([self])
         array: Array = self.value.attrs["elements"].array
@@ -88,7 +91,7 @@ class Tensor(Operators):
         return self.shape[0]
 
     def __iter__(self) -> Any:
-        return (self[position] for position in range(len(self)))  # type: ignore[index]
+        return (self[position] for position in range(len(self)))
 
     def __hash__(self) -> int:
         return id(self)

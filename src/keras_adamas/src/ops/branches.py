@@ -13,7 +13,7 @@ from adamas.graph.value import Value
 from adamas.graph.walk import topological
 from keras_adamas.src.errors import unsupported
 from keras_adamas.src.evaluation import pending_values
-from keras_adamas.src.marks import records_behind
+from keras_adamas.src.marks import OPEN_RECORDS, blocks_gradients
 from keras_adamas.src.operands import convert_to_tensor, promote, value_of, wrap
 from keras_adamas.src.tape import detached
 from keras_adamas.src.tensor import Tensor
@@ -90,7 +90,6 @@ def _run(outside: set[Value], is_taken: Value, branch: Branch) -> tuple[Any, dic
 
 def _confined(outputs: list[Value], outside: set[Value], is_taken: Value) -> dict[Value, Value]:
     """Rewrite a branch so that, unless it is taken, it fails no check and passes back no NaN."""
-    differentiated = records_behind(outputs)
 
     def is_outer(value: Value) -> bool:
         is_source = "mark" in value.attrs and value.attrs["mark"].is_of_variable
@@ -99,7 +98,7 @@ def _confined(outputs: list[Value], outside: set[Value], is_taken: Value) -> dic
     new: dict[Value, Value] = {}
     for value in topological(outputs, stop=is_outer):
         if is_outer(value):
-            is_gated = value in differentiated
+            is_gated = bool(OPEN_RECORDS) and not blocks_gradients(value)
             new[value] = ops.where(is_taken, value, ops.stop_gradient(value)) if is_gated else value
         else:
             inputs = [new[source] for source in value.inputs]

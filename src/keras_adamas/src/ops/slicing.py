@@ -91,7 +91,7 @@ def _clamped(start: Any, size: int, length: int) -> int | Value:
 
 
 def _along(vector: Value, axis: int, rank: int) -> Value:
-    return with_axes(with_axes(vector, 1, rank - axis - 1), 0, axis)
+    return primitives.reshape(vector, tuple(vector.size if each == axis else 1 for each in range(rank)))
 
 
 def scatter(indices: Any, values: Any, shape: Sequence[Any]) -> Tensor:
