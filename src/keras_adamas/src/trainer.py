@@ -23,6 +23,7 @@ from keras.src.utils.traceback_utils import filter_traceback
 
 from adamas.tracing.trees import leaves_of
 from keras_adamas.src import ops
+from keras_adamas.src.conversion import Convertible
 from keras_adamas.src.output_spec import compute_output_spec
 from keras_adamas.src.tape import GradientTape
 from keras_adamas.src.training.batches import Batch
@@ -35,7 +36,7 @@ _DEFAULT_BATCH_SIZE = 32
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
-class Trainer(BaseTrainer):
+class Trainer(Convertible, BaseTrainer):
     def __init__(self) -> None:
         super().__init__()
         self.train_function: Any = None
