@@ -62,6 +62,9 @@ class Program(ABC):
     def profile(self, arrays: Mapping[str, Memory | Array], rows: int) -> tuple[list[KernelTime], float]:
         """Run as `run` does, and return each kernel's totals, in the order that they run, and the seconds."""
 
+    def rest(self) -> None:  # noqa: B027 - A device need not be able to.
+        """Give back any large memory that only a run needs, since the next may be long in coming."""
+
 
 class Device(ABC):
     name: str

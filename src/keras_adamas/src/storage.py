@@ -48,7 +48,7 @@ class Storage:
         """A version of the weight's store, and the variable's tensor at that version."""
 
     def read(self) -> Tensor:
-        weight, (version, tensor) = self._weight, self._latest
+        (version, tensor), weight = self._latest, self._weight  # `weight_on` sets them in the other order.
         if weight is not None:
             store = store_of(weight)
             if (pending := store.pending.get(weight)) is not None:
@@ -57,7 +57,8 @@ class Storage:
                 with store.locked():
                     tensor = adopt(store.read([weight])[0], self.dtype)
                     self._latest = store.version, tensor
-        return self.read() if tensor is None else tensor  # None means that another thread has just placed it.
+        assert tensor is not None
+        return tensor
 
     def write(self, tensor: Tensor) -> None:
         with _placing:
@@ -65,6 +66,7 @@ class Storage:
                 self._latest = None, tensor
             else:
                 store_of(self._weight).pending[self._weight] = tensor
+                self._latest = None, None
 
     def weight_on(self, store: VariableStore, name: str) -> Weight:
         """Return its weight on the device of `store`. That takes it in, unless it is there already."""

@@ -1,6 +1,7 @@
 """The base class of Keras's `Model`: its steps, and the loops of `fit`, `evaluate` and `predict`."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -33,6 +34,7 @@ from keras_adamas.src.training.feed import Feed
 from keras_adamas.src.training.step_function import SharedBySteps, StepFunction, joined
 
 _DEFAULT_BATCH_SIZE = 32
+_MODULES_OF_DEFAULTS = __name__, BaseTrainer.__module__, "keras.src.models.model"
 _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "stop_predicting"}
 
 
@@ -85,17 +87,17 @@ class Trainer(Convertible, BaseTrainer):
         return self.compute_metrics(x, y, y_pred, sample_weight)
 
     def make_train_function(self, force: bool = False) -> Any:
-        if force or self.train_function is None:
+        if force or _is_outdated(self.train_function, self.train_step):
             self.train_function = StepFunction(self, self.train_step)
         return self.train_function
 
     def make_test_function(self, force: bool = False) -> Any:
-        if force or self.test_function is None:
+        if force or _is_outdated(self.test_function, self.test_step):
             self.test_function = StepFunction(self, self.test_step)
         return self.test_function
 
     def make_predict_function(self, force: bool = False) -> Any:
-        if force or self.predict_function is None:
+        if force or _is_outdated(self.predict_function, self.predict_step):
             self.predict_function = StepFunction(self, self.predict_step, predicts=True)
         return self.predict_function
 
@@ -247,21 +249,31 @@ class Trainer(Convertible, BaseTrainer):
         return CallbackList(callbacks, add_progbar=verbose != 0, model=self, **parameters, **others)
 
     def _logs_of_epoch(self, mode: str, feed: Feed, callbacks: Any) -> Any:
-        logs = {}
-        for logs in self._run_epoch(mode, feed, callbacks):  # noqa: B007 - Only the last are wanted.
-            pass
-        return self._get_metrics_result_or_logs(logs)
+        last_logs = deque(self._run_epoch(mode, feed, callbacks), maxlen=1)
+        if not last_logs:
+            return self.get_metrics_result()
+        has_own_logs = self._overrides(f"{mode}_step") or self._overrides("compute_metrics")
+        if has_own_logs or not self._may_join(mode, callbacks):
+            return self._get_metrics_result_or_logs(last_logs[0])
+        return last_logs[0]  # These are the metrics' results, and no callback has touched them since.
+
+    def _may_join(self, mode: str, callbacks: Any) -> bool:
+        """Return whether many steps may run without a pause for Python."""
+        return isinstance(self._function(mode), StepFunction) and not need_each_batch(callbacks, mode)
+
+    def _function(self, mode: str) -> Any:
+        if getattr(self, f"{mode}_function") is None:  # A callback has compiled the model again.
+            getattr(self, f"make_{mode}_function")()
+        return getattr(self, f"{mode}_function")
 
     def _run_epoch(self, mode: str, feed: Feed, callbacks: Any) -> Iterator[Any]:
         """Yield the results of each run of steps, after the callbacks have seen them."""
         begin, end = (getattr(callbacks, f"on_{mode}_batch_{when}") for when in ("begin", "end"))
-        make_function = getattr(self, f"make_{mode}_function")
-        may_join = isinstance(make_function(), StepFunction) and not need_each_batch(callbacks, mode)
+        may_join = self._may_join(mode, callbacks)
         with feed.catch_stop_iteration():
             for first, last, batches in feed.runs(may_join=may_join):
                 begin(first)
-                make_function()  # A callback may have compiled the model again.
-                function = getattr(self, f"{mode}_function")
+                function = self._function(mode)
                 results = function(batches, last + 1 - first) if may_join else function(batches)
                 end(last, {"outputs": results} if mode == "predict" else results)
                 yield results
@@ -322,7 +334,7 @@ class Trainer(Convertible, BaseTrainer):
 
     def _overrides(self, method: str) -> bool:
         own = (kind for kind in type(self).__mro__ if method in vars(kind))
-        return method in vars(self) or next(own).__module__ not in (__name__, "keras.src.models.model")
+        return method in vars(self) or next(own).__module__ not in _MODULES_OF_DEFAULTS
 
     def _build_for(self, data: Feed | Batch, function: Any) -> None:
         """Make the variables of the model, its metrics and its optimizer, if they are still to be made."""
@@ -347,6 +359,10 @@ class Trainer(Convertible, BaseTrainer):
         if not self._overrides("predict_step"):
             with StatelessScope():
                 compute_output_spec(self, unpack_x_y_sample_weight(_specs(batch))[0])
+
+
+def _is_outdated(function: Any, step: Any) -> bool:
+    return function is None or (isinstance(function, StepFunction) and function.step != step)
 
 
 def _specs(batch: Batch) -> Any:

@@ -39,7 +39,7 @@ def trained(row_batches, kernel=KERNEL, rate=RATE, weights=np.ones(10)):  # noqa
         error, factors = X[rows] @ kernel - Y[rows], weights[rows, None]
         losses += list(factors * error**2)
         kernel = kernel - rate * 2 * X[rows].T @ (factors * error) / len(rows)
-    return kernel, np.mean(losses)
+    return kernel, np.sum(losses) / max(len(losses), 1)
 
 
 def assert_kernel(model, expected):

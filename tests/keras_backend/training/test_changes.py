@@ -101,3 +101,21 @@ def test_a_layer_that_counts_its_calls_is_traced_only_once_for_each_shape():
     calls = counting.calls
     fit(model, validation_data=(X[:2], Y[:2]), epochs=2)
     assert counting.calls == calls
+
+
+def test_a_callback_may_compile_the_model_again():
+    model = linear()
+    again = keras.callbacks.LambdaCallback(
+        on_epoch_end=lambda *_: model.compile(keras.optimizers.SGD(0.1), "mse")
+    )
+    history = fit(model, epochs=2, callbacks=[again])
+    kernel, loss = trained(batches(), trained(batches())[0], rate=0.1)
+    assert_kernel(model, kernel)
+    assert history["loss"][1] == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_replaced_step_is_seen():
+    model = linear()
+    model.predict(X)
+    model.predict_step = lambda x: x * 2
+    np.testing.assert_array_equal(model.predict(X), X * 2)

@@ -35,6 +35,7 @@ from adamas.kernels.cpu.target import WORK_TO_SHARE, CpuTarget
 _MIN_WORK_FOR_HELPERS = 8 * WORK_TO_SHARE  # Waking a helper takes longer than a smaller run.
 _RUNS_BEFORE_NATIVE_ENTRY = 32  # Loading the native entry takes as long as so many checks in Python.
 _MAX_WORK_WITH_GIL = 1_000_000
+_MAX_RESTING_BYTES = 16 << 20
 _ROWS = Header._fields.index("rows")
 
 
@@ -87,6 +88,10 @@ class CpuProgram(Program):
 
     def new_workspace(self) -> "Workspace":
         return Workspace(self)
+
+    def rest(self) -> None:
+        if self.workspace_bytes > _MAX_RESTING_BYTES:
+            self.idle.clear()
 
     def run(self, arrays: Mapping[str, Array], rows: int, version: object = None) -> None:
         used = self._arrays_from(arrays)  # This keeps them alive without the GIL.

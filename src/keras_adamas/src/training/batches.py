@@ -14,7 +14,7 @@ from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.tensor import Tensor, adopt
 
 _AS_THEY_ARE = {np.dtype(name): canonical(name) for name, carrier in CARRIERS.items() if name == carrier}
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
 def plain(tree: Any) -> Any:
@@ -35,6 +35,8 @@ def _carried(leaf: object) -> tuple[Array, DType]:
         if leaf.dtype is _FLOAT64:
             with np.errstate(over="ignore"):
                 return _carried(np.asarray(leaf, np.float32, order="C"))
+        if leaf.dtype is _INT64 and np.array_equal(narrow := leaf.astype(np.int32, order="C"), leaf):
+            return _carried(narrow)
     tensor = convert_to_tensor(leaf)
     return tensor.carried_numbers(), tensor.dtype
 

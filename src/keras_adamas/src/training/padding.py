@@ -42,7 +42,7 @@ class PaddedStep:
     def __init__(self, step: ModelStep, trace: StepTrace) -> None:
         assert step.rows
         assert trace.rows
-        self.nested, self._step = trace.nested, step
+        self.nested, self.program, self._step = trace.nested, step.program, step
         self._lengths = [tensor.shape[0] for tensor in trace.results.values()]
         self._rows = np.arange(step.rows) * (np.arange(step.rows) < trace.rows)
 

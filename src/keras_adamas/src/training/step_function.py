@@ -30,6 +30,7 @@ from keras_adamas.src.variable import ACTIVE_STEP
 
 _MAX_SHAPES = 256
 _MAX_PROGRAMS = 32
+_MAX_AWAKE_PROGRAMS = 6
 _MAX_VERSIONS = 4
 """A script that switches `trainable` back and forth has a version of its step for each setting."""
 _EXACT_SIZES = 4
@@ -59,6 +60,14 @@ class SharedBySteps:
     def __init__(self) -> None:
         self.programs: RecentItems[Program] = RecentItems(_MAX_PROGRAMS)
         self.versions: weakref.WeakSet[_Version] = weakref.WeakSet()
+        self._awake: list[Program] = []
+
+    def note_use(self, program: Program) -> None:
+        """Let only the latest programs keep their scratch memory, which hundreds of shapes could not."""
+        if program not in self._awake:
+            self._awake.append(program)
+            if len(self._awake) > _MAX_AWAKE_PROGRAMS:
+                self._awake.pop(0).rest()
 
 
 class StepFunction:
@@ -69,7 +78,7 @@ class StepFunction:
     """
 
     def __init__(self, model: Any, step: Callable[[Any], Any], *, predicts: bool = False) -> None:
-        self._model, self._step, self._predicts = model, step, predicts
+        self._model, self.step, self._predicts = model, step, predicts
         self._shared: SharedBySteps = model._shared_by_steps
         self._versions: RecentItems[list[_Version]] = RecentItems(_MAX_SHAPES)
         self._programs_built = 0
@@ -92,12 +101,12 @@ class StepFunction:
         step = self.step_for(batch, Reading.STACKED, resets_metrics, is_last)
         if step is not None:
             return step.nested(step.run_one(batch.arrays))
-        with explaining_foreign(self._step):
-            return run_eagerly(self._after_reset if resets_metrics else self._step, batch)
+        with explaining_foreign(self.step):
+            return run_eagerly(self._after_reset if resets_metrics else self.step, batch)
 
     def _after_reset(self, data: Any) -> Any:
         self._model.reset_metrics()
-        return self._step(data)
+        return self.step(data)
 
     def _run_rows(self, cursor: Cursor, places: range) -> list[Any]:
         """Run all the full batches in one native call, and then any short one."""
@@ -154,17 +163,19 @@ class StepFunction:
                 return None
             self._shared.versions.add(version)
             self._versions[key] = [version, *self._versions.get(key, ())][:_MAX_VERSIONS]
+            self._shared.note_use(version.step.program)
             return version.step
 
     def _current(self, key: Hashable) -> ModelStep | PaddedStep | None:
         for version in self._versions.get(key, ()):
             if version.is_current:
+                self._shared.note_use(version.step.program)
                 return version.step
         return None
 
     def _compile(self, batch: Batch, reading: Reading, resets_metrics: bool, is_last: bool) -> _Version:
-        trace = self._trace(self._after_reset if resets_metrics else self._step, batch, reading)
-        settings = Settings(self._model, self._step, trace.variables.values(), is_inference=self._predicts)
+        trace = self._trace(self._after_reset if resets_metrics else self.step, batch, reading)
+        settings = Settings(self._model, self.step, trace.variables.values(), is_inference=self._predicts)
         computation = trace.close()
         pattern = row_pattern(trace, computation) if self._predicts else None
         if pattern is not None and (larger := self._larger_step(batch, pattern, is_last)):
@@ -183,7 +194,7 @@ class StepFunction:
     def _trace(self, step: Callable[[Any], Any], batch: Batch, reading: Reading) -> StepTrace:
         others = [version.settings for version in self._shared.versions if version.settings.hold()]
         try:
-            with explaining_foreign(self._step):
+            with explaining_foreign(self.step):
                 trace = StepTrace(step, batch, reading, self._device(), may_build=True)
                 if trace.has_built:
                     trace = StepTrace(step, batch, reading, self._device(), may_build=False)
