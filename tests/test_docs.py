@@ -3,10 +3,9 @@ import re
 import pytest
 
 import adamas as ad
+from tests.support.pages import KERAS_BACKEND_PAGES, PAGES, examples_of, run_examples
 from tests.support.processes import ROOT
 
-PAGES = [ROOT / "README.md", *ROOT.glob("CONTRIBUTING.md"), *sorted((ROOT / "docs").rglob("*.md"))]
-EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 INDEX = ROOT / "docs" / "README.md"
 CODE_BLOCK = re.compile(r"^```.*?^```", re.DOTALL | re.MULTILINE)
 # A Python file or a folder in backticks, or any path under one of the repository's top folders.
@@ -18,16 +17,15 @@ NOT_SOURCE = {"raw/", "MNIST/raw/", "FashionMNIST/raw/"}
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if examples_of(page) and page not in KERAS_BACKEND_PAGES],
+    ids=lambda page: page.name,
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch, request):
     if "\nimport keras" in page.read_text("utf-8"):
         request.getfixturevalue("keras")
     monkeypatch.chdir(tmp_path)
-    names = {}
-    for example in EXAMPLE.findall(page.read_text("utf-8")):
-        exec(compile(example, page.name, "exec"), names)
-    assert names["ad"] is ad
+    assert run_examples(page)["ad"] is ad
 
 
 def prose_of(page):
