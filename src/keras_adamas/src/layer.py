@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from keras_adamas.src.fused_layers import use_fused_kernels
+from keras_adamas.src.layer_methods import replace_method
 
 
 class BackendLayer:
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        use_fused_kernels(cls)
+        replace_method(cls)

@@ -16,9 +16,7 @@ def on_batch(
     """Apply a function of float32 (rows, height, width, channels). By default, the images keep their type."""
     images = convert_to_tensor(images)
     if images.ndim not in (3, 4):
-        raise AdamasError(
-            f"Invalid images rank: one image has 3 axes and a batch has 4, but got {images.shape}."
-        )
+        raise AdamasError(f"One image has 3 axes and a batch has 4, but got the shape {images.shape}.")
     x = as_float(images.value)
     y = with_channels_last(function, x if x.ndim == 4 else x[None], data_format)
     return wrap(y if x.ndim == 4 else y[0], dtype or images.dtype)

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 2.0**-23
 
 def _planes(x: Value) -> list[Value]:
     if x.shape[3] != 3:
-        raise AdamasError(f"Invalid channel size: a colour image has 3 channels, but this has {x.shape[3]}.")
+        raise AdamasError(f"A colour image has 3 channels, but this has {x.shape[3]}.")
     return ops.split(x, 3, 3)
 
 
@@ -58,7 +58,7 @@ def _of_floats(function: Callable[[Value], Value]) -> Callable[..., Tensor]:
         images = convert_to_tensor(images)
         if images.ndim in (3, 4) and not is_float(images.dtype):
             raise AdamasError(
-                f"Invalid images dtype: HSV needs floats, but got {images.dtype}. Cast the images."
+                f"Converting to or from HSV needs floats, but got {images.dtype}. Cast the images."
             )
         return on_batch(function, images, data_format)
 

@@ -10,6 +10,7 @@ from adamas.graph import ops, primitives
 from adamas.graph.value import Value, array_constant
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, value_of, wrap
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.image.batches import on_batch
 from keras_adamas.src.ops.nn.convolution import depthwise_conv
 from keras_adamas.src.tensor import Tensor
@@ -38,7 +39,7 @@ def gaussian_blur(
 ) -> Tensor:
     def blur(x: Value) -> Value:
         sigmas = ops.broadcast_to(value_of(sigma, "float32"), (2,))
-        for axis, size in enumerate(pair("kernel_size", kernel_size)):
+        for axis, size in enumerate(pair("kernel_size", plain("gaussian_blur", kernel_size))):
             weights = bell(primitives.positions(size) - (size - 1) / 2, sigmas[axis])
             x = _filtered(x, ops.expand_dims(weights / ops.sum(weights), 1 - axis))
         return x

@@ -132,10 +132,7 @@ def affine_transform(
     def source(y: Value, x: Value, _: int) -> list[Value]:
         numbers = value_of(transform, "float32")
         if numbers.ndim not in (1, 2) or numbers.shape[-1] != 8:
-            problem = "shape" if numbers.ndim in (1, 2) else "rank"
-            raise AdamasError(
-                f"Invalid transform {problem}: expected (8,) or (rows, 8), but got {numbers.shape}."
-            )
+            raise AdamasError(f"A transform has the shape (8,) or (rows, 8), but got {numbers.shape}.")
         a0, a1, a2, b0, b1, b2, *_ = _entries(numbers)
         return [b0 * x + b1 * y + b2, a0 * x + a1 * y + a2]
 
@@ -151,9 +148,7 @@ def compute_homography_matrix(start_points: Any, end_points: Any) -> Tensor:
     start, end = value_of(start_points, "float32"), value_of(end_points, "float32")
     for name, points in {"start_points": start, "end_points": end}.items():
         if points.ndim not in (2, 3) or points.shape[-2:] != (4, 2):
-            raise AdamasError(
-                f"Invalid {name} shape: expected (4, 2) or (rows, 4, 2), but got {points.shape}."
-            )
+            raise AdamasError(f"{name} must have the shape (4, 2) or (rows, 4, 2), but got {points.shape}.")
     if start.shape != end.shape:
         raise AdamasError(
             f"start_points and end_points must have the same shape, not {start.shape} and {end.shape}."

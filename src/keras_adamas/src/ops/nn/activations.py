@@ -8,6 +8,7 @@ from adamas.graph.value import Value, as_float
 from adamas.nn import activations
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, wrap
+from keras_adamas.src.ops.arguments import checked_axis
 from keras_adamas.src.tensor import Tensor
 
 
@@ -49,7 +50,7 @@ def _sparsemax(x: Value, axis: int) -> Value:
 
 
 def _glu(x: Value, axis: int = -1) -> Value:
-    linear, gate = ops.split(x, 2, axis)
+    linear, gate = ops.split(x, 2, checked_axis("glu", axis, x.ndim))
     return linear * ops.sigmoid(gate)
 
 

@@ -15,6 +15,7 @@ from adamas.nn.layers.spatial.transposed import cropping_window
 from adamas.nn.layers.spatial.windows import conv_window, padded_window, padding_mode
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.nn.layouts import slide
 from keras_adamas.src.tensor import Tensor
 
@@ -29,7 +30,7 @@ def _window(x: Value, kernel: Value, strides: Lengths, dilation_rate: Lengths) -
             f"A convolution takes an input and a kernel that both have 3, 4 or 5 axes, but got {x.shape} and "
             f"{kernel.shape}."
         )
-    return conv_window(x.ndim - 2, kernel.shape[:-2], strides, dilation_rate)
+    return conv_window(x.ndim - 2, kernel.shape[:-2], *plain("conv", [strides, dilation_rate]))
 
 
 @checking_arguments
@@ -92,6 +93,6 @@ def conv_transpose(
     x = value_of(inputs, kernel.dtype)
     backend_utils.check_conv_transpose_input_channels(x, kernel, standardize_data_format(data_format))
     window = _window(x, kernel.value, strides, dilation_rate)
-    geometry = cropping_window(x.ndim - 2, window, padding_mode(padding), output_padding)
+    geometry = cropping_window(x.ndim - 2, window, padding_mode(padding), plain("conv", output_padding))
     y = slide(lambda *operands: windows.conv_transpose(*operands, *geometry), x, data_format, kernel.value)
     return wrap(y, kernel.dtype)

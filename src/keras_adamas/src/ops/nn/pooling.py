@@ -15,6 +15,7 @@ from adamas.graph.value import Value, as_float
 from adamas.nn.layers.spatial.windows import padded_window, padding_mode, window_lengths
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, wrap
+from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.nn.layouts import slide, with_channels_last
 from keras_adamas.src.tensor import Tensor
 
@@ -26,10 +27,10 @@ Lengths = int | Sequence[int]
 def _pooled(
     op: str, x: Value, size: Lengths, strides: Lengths, padding: str, data_format: str | None
 ) -> Value:
+    lengths = {"pool_size": size, "strides": strides}
+
     def pool(images: Value) -> Value:
-        window = Window(
-            *(window_lengths(*each, x.ndim - 2) for each in [("pool_size", size), ("strides", strides)])
-        )
+        window = Window(*(window_lengths(name, plain(op, n), x.ndim - 2) for name, n in lengths.items()))
         return windows.pool(op, images, padded_window(window, padding_mode(padding), images))
 
     return slide(pool, x, data_format)
@@ -67,7 +68,7 @@ def _pooled_to_length(op: str, x: Value, axis: int, length: int) -> Value:
 @checking_arguments
 def _adaptive_pool(op: str, inputs: Any, output_size: Lengths, data_format: str | None = None) -> Tensor:
     def pool(x: Value) -> Value:
-        lengths = per_axis("output_size", output_size, x.ndim - 2)
+        lengths = per_axis("output_size", plain(op, output_size), x.ndim - 2)
         size, remainders = zip(*map(divmod, x.shape[1:-1], lengths), strict=True)
         if not any(remainders):
             return _pooled(op, x, size, size, "valid", "channels_last")
