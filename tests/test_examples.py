@@ -53,7 +53,8 @@ def reviews_folder(shared_data, tmp_path_factory):
 
 
 def test_every_example_is_tried():
-    with_own_tests = {path.stem.removeprefix("test_") for path in (ROOT / "tests/examples").glob("test_*.py")}
+    tests = [*(ROOT / "tests/examples").glob("test_*.py"), *(ROOT / "tests/keras_backend").glob("test_*.py")]
+    with_own_tests = {path.stem.removeprefix("test_") for path in tests}
     scripts = {path.stem for path in (ROOT / "examples").glob("*.py")}
     assert scripts - with_own_tests == {*DATA, "common", "control", "text"}
 

@@ -55,12 +55,10 @@ def measure(arguments: list[str]) -> dict[str, float]:
         patch.dict(vars(adamas), keras=keras),  # The script's import would choose Adamas.
         patch.object(keras.Model, "fit", timed_fit),
         patch.object(sys, "argv", [SCRIPT.name, *arguments]),
-        patch.object(sys, "path", [str(SCRIPT.parent), *sys.path]),
     ):
         names = runpy.run_path(str(SCRIPT))
-    model, (start, first, *later) = names["model"], clock
-    loss = model.history.history["loss"][-1]
-    _, accuracy = model.evaluate(names["x_test"], names["y_test"], verbose=0)
+    start, first, *later = clock
+    loss, accuracy = names["model"].history.history["loss"][-1], names["accuracy"]
     seconds = later[-1] - start, first - start, (later[-1] - first) / len(later)
     return {**dict(zip(TIMES, seconds, strict=True)), "loss": float(loss), "accuracy": float(accuracy)}
 
