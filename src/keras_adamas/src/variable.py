@@ -47,7 +47,7 @@ class Variable(KerasVariable):
     @_value.setter
     def _value(self, value: Tensor | None) -> None:
         if value is None:
-            vars(self).pop("_storage", None)
+            self.__dict__.pop("_storage", None)
         else:
             self._direct_assign(value)
 

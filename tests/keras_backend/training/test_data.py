@@ -59,3 +59,9 @@ def test_inputs_and_outputs_may_be_nested():
 def test_data_without_rows_is_refused():
     with pytest.raises(ValueError, match="no rows"):
         fit(linear(), X[:0], Y[:0])
+
+
+@pytest.mark.parametrize("size", [-1, 2.5])
+def test_a_batch_size_that_is_no_count_is_refused(size):
+    with pytest.raises(ValueError, match="batch_size must be a whole number"):
+        fit(linear(), batch_size=size)

@@ -77,6 +77,18 @@ def test_single_batches_report_their_own_loss():
     assert_kernel(model, kernel)
 
 
+def test_a_users_metric_is_reset_in_python():
+    class Remembering(keras.metrics.MeanSquaredError):
+        def reset_state(self):
+            earlier.append(float(self.count))
+            super().reset_state()
+
+    earlier, model = [], linear(metrics=[Remembering()])
+    for _ in range(3):
+        model.test_on_batch(X[:4], Y[:4])
+    assert earlier == [0, 4, 4]
+
+
 def test_stop_training_ends_the_fit_at_that_batch():
     model = linear()
     fit(

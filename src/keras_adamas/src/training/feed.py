@@ -15,8 +15,10 @@ from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.trainers.data_adapters.py_dataset_adapter import PyDatasetAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
+from adamas.arguments import are_whole_numbers
 from adamas.devices.base import Array, Device, Memory
 from adamas.training.pacing import Pace
+from keras_adamas.src.errors import ArgumentError
 from keras_adamas.src.training.batches import Batch
 
 _MAX_COPIED_VIEW = 1 << 30
@@ -35,7 +37,7 @@ class Arrays:
         self._tables: dict[str, list[Memory]] = {}
 
     @staticmethod
-    def can_hold(adapter: object) -> bool:
+    def can_hold(adapter: Any) -> bool:
         return type(adapter) is ArrayDataAdapter and all(map(_is_dense, tree.flatten(adapter._inputs)))
 
     def tables_on(self, device: Device) -> list[Memory]:
@@ -99,6 +101,8 @@ class Cursor:
 
 class Feed(EpochIterator):
     def __init__(self, **arguments: Any) -> None:
+        if (size := arguments["batch_size"]) and not (are_whole_numbers([size]) and size > 0):
+            raise ArgumentError(f"batch_size must be a whole number above 0, but is {size!r}.")
         super().__init__(**arguments)
         self._arrays = Arrays(self.data_adapter) if Arrays.can_hold(self.data_adapter) else None
         if self._arrays and not self._arrays.rows:

@@ -40,9 +40,9 @@ class Settings:
         owners = owners if is_inference else _with_helpers(owners)
         self._code = users_code(owners)
         if not is_inference:
-            losses = [loss for loss in tree.flatten(model.loss) if callable(loss) and not _is_keras(loss)]
+            losses = [loss for loss in tree.flatten(model.loss) if callable(loss) and not is_keras(loss)]
             self._code += [*losses, *users_code(model.metrics)]
-        self._code += [] if _is_keras(getattr(step, "func", step)) else [step]
+        self._code += [] if is_keras(getattr(step, "func", step)) else [step]
         self._present = [vars(owner) for owner in (*owners, *variables)]
         self.accept_changes()
 
@@ -91,8 +91,9 @@ def users_code(owners: Iterable[Any]) -> list[Any]:
     for owner in owners:
         found += [getattr(owner, name, None) for name in _ENTRY_POINTS]
         found += [x for x in vars(owner).values() if isinstance(x, FunctionType | partial)]
-    return [x for x in found if callable(x) and not _is_keras(getattr(x, "func", x))]
+    return [x for x in found if callable(x) and not is_keras(getattr(x, "func", x))]
 
 
-def _is_keras(thing: object) -> bool:
+def is_keras(thing: object) -> bool:
+    """Return whether a function or a method is Keras's own, or this back end's."""
     return str(getattr(thing, "__module__", "")).startswith(("keras.", "keras_adamas."))

@@ -7,6 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -23,7 +24,7 @@ from keras_adamas.src.training.eager import run_eagerly
 from keras_adamas.src.training.feed import Cursor
 from keras_adamas.src.training.foreign_steps import explaining_foreign
 from keras_adamas.src.training.padding import PaddedStep, row_pattern
-from keras_adamas.src.training.settings import Settings
+from keras_adamas.src.training.settings import Settings, is_keras
 from keras_adamas.src.training.step import ModelStep
 from keras_adamas.src.training.trace import Reading, StepTrace
 from keras_adamas.src.variable import ACTIVE_STEP
@@ -98,11 +99,22 @@ class StepFunction:
 
     def on_batch(self, batch: Batch, *, resets_metrics: bool = False, is_last: bool = False) -> Any:
         """Run one step. A batch that `is_last` may borrow the program of the full ones before it."""
+        if resets_metrics and not self._can_trace_reset:
+            self._model.reset_metrics()
+            resets_metrics = False
         step = self.step_for(batch, Reading.STACKED, resets_metrics, is_last)
         if step is not None:
             return step.nested(step.run_one(batch.arrays))
         with explaining_foreign(self.step):
             return run_eagerly(self._after_reset if resets_metrics else self.step, batch)
+
+    @cached_property
+    def _can_trace_reset(self) -> bool:
+        """Keras never traces a reset, so a user's own may do more than assign to variables."""
+        metrics = [
+            inner for outer in self._model.metrics for inner in (outer, *getattr(outer, "metrics", ()))
+        ]
+        return all(map(is_keras, [self._model.reset_metrics, *(metric.reset_state for metric in metrics)]))
 
     def _after_reset(self, data: Any) -> Any:
         self._model.reset_metrics()
