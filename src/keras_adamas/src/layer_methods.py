@@ -1,9 +1,10 @@
-"""The private methods of Keras's own layers that this back end replaces, where ops alone tell it too little.
+"""The methods of Keras's own layers that this back end replaces, where ops alone tell it too little.
 
 | layers | what Keras's method does |
 |---|---|
 | attention | It stores all the scores whenever there is dropout, or more than one axis. |
 | recurrent | It does not tell a back end's `lstm` or `gru` what masked steps should give. |
+| TimeDistributed | It calls its layer once for each step. |
 | RandomCrop, AugMix | It reads random numbers in Python, so the step could not be traced. |
 | Equalization | It builds several ops for each of 256 bins. |
 
@@ -17,12 +18,14 @@ from typing import Any
 from keras_adamas.src.ops.image.layers import histogram, is_traced, random_crop
 from keras_adamas.src.ops.nn.attention import compute_attention
 from keras_adamas.src.rnn.cells import inner_loop
+from keras_adamas.src.rnn.time_distributed import call_on_all_steps
 
 _REPLACEMENTS: dict[str, tuple[str, Callable[..., Any]]] = {
     **dict.fromkeys(
         ("MultiHeadAttention", "GroupedQueryAttention"), ("_compute_attention", compute_attention)
     ),
     **dict.fromkeys(("RNN", "LSTM", "GRU"), ("inner_loop", inner_loop)),
+    "TimeDistributed": ("call", call_on_all_steps),
     "RandomCrop": ("_random_crop", random_crop),
     "AugMix": ("_is_tracing", is_traced),
     "Equalization": ("_custom_histogram_fixed_width", histogram),

@@ -1,5 +1,7 @@
 """Each method that the back end replaces gives what Keras's own does."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 
@@ -50,3 +52,32 @@ def test_equalization_counts_the_bins_that_keras_does():
     layer, x = layers.Equalization(bins=8), keras.random.uniform((2, 5, 4), -10, 270, seed=0)
     count = layers.Equalization._custom_histogram_fixed_width
     assert count(layer, x, (0, 255), 8).tolist() == count.__wrapped__(layer, x, (0, 255), 8).tolist()
+
+
+def network(*middle):
+    return keras.Sequential([keras.Input((4, 2)), layers.Conv1D(3, 2), *middle, layers.Flatten()])
+
+
+def centring_network():
+    x = keras.Input((4, 2))
+    return keras.Model(x, layers.Dense(2)(x - ops.mean(x, 0)))
+
+
+@pytest.mark.parametrize(
+    ("make", "calls"),
+    [
+        (lambda: layers.Dense(3, "softmax"), 1),
+        (lambda: network(layers.BatchNormalization(trainable=False)), 1),
+        (lambda: network(layers.BatchNormalization()), 3),
+        (lambda: layers.Dense(3, lambda x: x - ops.mean(x)), 3),
+        (centring_network, 3),
+    ],
+)
+def test_time_distributed_takes_all_steps_at_once_unless_its_layer_mixes_rows(make, calls):
+    layer, x = layers.TimeDistributed(make()), keras.random.normal((2, 3, 4, 2), seed=0)
+    layer.build(x.shape)
+    with mock.patch.object(layers.TimeDistributed, "call", layers.TimeDistributed.call.__wrapped__):
+        expected = layer(x, training=True)
+    with mock.patch.object(layer.layer, "call", wraps=layer.layer.call) as call:
+        np.testing.assert_allclose(layer(x, training=True), expected, atol=1e-6)
+    assert call.call_count == calls

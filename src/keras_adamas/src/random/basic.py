@@ -6,7 +6,7 @@ from typing import Any
 from adamas.errors import AdamasError
 from adamas.graph import composites, ops
 from adamas.graph.ops.indexing.gathering import take_unchecked
-from adamas.graph.value import Value
+from adamas.graph.value import Value, cast, constant
 from keras_adamas.src.dtypes import canonical
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, promote, value_of, wrap
@@ -44,7 +44,7 @@ def truncated_normal(
 def randint(shape: Any, minval: Any, maxval: Any, dtype: Any = "int32", seed: Any = None) -> Tensor:
     """An empty range gives `minval`, as on JAX."""
     low, high = (
-        ops.cast(int(bound) if isinstance(bound, Real) else value_of(bound), "int64")
+        constant(bound, "int64") if isinstance(bound, Real) else cast(value_of(bound), "int64")
         for bound in (minval, maxval)
     )
     return wrap(low + Streams(seed).integers(as_shape(shape)) % ops.maximum(high - low, 1), dtype or "int32")
@@ -70,7 +70,7 @@ def shuffle(x: Any, axis: int = 0, seed: Any = None) -> Tensor:
 @checking_arguments
 def dropout(inputs: Any, rate: Any, noise_shape: Any = None, seed: Any = None) -> Tensor:
     (x,), dtype = promote(inputs, to_float=True)
-    if isinstance(rate, Real) and not 0 < rate < 1:
+    if isinstance(rate, Real) and not 0 < float(rate) < 1:
         if rate not in (0, 1):
             raise AdamasError(f"A dropout rate must be from 0 to 1, but is {rate}.")
         return wrap(ops.zeros_like(x) if rate else x, dtype)

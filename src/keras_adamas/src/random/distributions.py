@@ -16,13 +16,13 @@ _WINDOW = 128
 _MAX_VARIANCE = 100
 
 
-def _log_gamma_draw(streams: Streams, shape: Shape, alpha: Any) -> Value:
+def _log_gamma_draw(streams: Streams, shape: Shape, concentration: Any) -> Value:
     """Return the logarithm of a draw, by the rejection method of Marsaglia and Tsang.
 
     That draws for `alpha + 1`, and a power of a uniform number then scales the result to `alpha`. The
     gradient by `alpha` is that of the accepted proposal.
     """
-    alpha = value_of(alpha, "float32")
+    alpha = value_of(concentration, "float32")
     d = (alpha + 2 / 3)[..., None]
     x = streams.normal((*shape, _PROPOSALS))
     root = 1 + x / ops.sqrt(9 * d)

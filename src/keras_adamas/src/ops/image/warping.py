@@ -133,7 +133,7 @@ def affine_transform(
         numbers = value_of(transform, "float32")
         if numbers.ndim not in (1, 2) or numbers.shape[-1] != 8:
             raise AdamasError(f"A transform has the shape (8,) or (rows, 8), but got {numbers.shape}.")
-        a0, a1, a2, b0, b1, b2, *_ = _entries(numbers)
+        a0, a1, a2, b0, b1, b2 = _entries(numbers)[:6]
         return [b0 * x + b1 * y + b2, a0 * x + a1 * y + a2]
 
     return _warped(images, source, interpolation, fill_mode, fill_value, data_format)

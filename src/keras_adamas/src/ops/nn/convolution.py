@@ -1,6 +1,7 @@
 """The convolutions, of sequences, images and volumes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from keras.src.backend.common import backend_utils
@@ -93,6 +94,6 @@ def conv_transpose(
     x = value_of(inputs, kernel.dtype)
     backend_utils.check_conv_transpose_input_channels(x, kernel, standardize_data_format(data_format))
     window = _window(x, kernel.value, strides, dilation_rate)
-    geometry = cropping_window(x.ndim - 2, window, padding_mode(padding), plain("conv", output_padding))
-    y = slide(lambda *operands: windows.conv_transpose(*operands, *geometry), x, data_format, kernel.value)
+    window, extra = cropping_window(x.ndim - 2, window, padding_mode(padding), plain("conv", output_padding))
+    y = slide(partial(windows.conv_transpose, window=window, extra=extra), x, data_format, kernel.value)
     return wrap(y, kernel.dtype)

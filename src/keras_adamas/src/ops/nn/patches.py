@@ -30,7 +30,7 @@ def _unfolded(x: Value, kernel_size: Lengths, dilation: Lengths, padding: Length
             raise AdamasError(
                 f"A kernel of size {kernel_size} and dilation {dilation} does not fit the image."
             )
-        x = ops.take(x, gap * np.arange(size)[:, None] + starts, axis)
+        x = ops.take(x, gap * np.arange(size)[:, None] + starts, axis)  # type: ignore[arg-type]
     x = ops.swapaxes(x, 3, 4)
     return ops.reshape(x, (x.shape[0], math.prod(x.shape[1:4]), -1))
 

@@ -11,7 +11,7 @@ from adamas.graph import ops
 from adamas.graph.spatial import windows
 from adamas.graph.spatial.bands import Band, resample
 from adamas.graph.spatial.windows import Window
-from adamas.graph.value import Value, as_float
+from adamas.graph.value import Shape, Value, as_float
 from adamas.nn.layers.spatial.windows import padded_window, padding_mode, window_lengths
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, wrap
@@ -27,10 +27,11 @@ Lengths = int | Sequence[int]
 def _pooled(
     op: str, x: Value, size: Lengths, strides: Lengths, padding: str, data_format: str | None
 ) -> Value:
-    lengths = {"pool_size": size, "strides": strides}
+    def checked(name: str, lengths: Lengths) -> Shape:
+        return window_lengths(name, plain(op, lengths), x.ndim - 2)
 
     def pool(images: Value) -> Value:
-        window = Window(*(window_lengths(name, plain(op, n), x.ndim - 2) for name, n in lengths.items()))
+        window = Window(checked("pool_size", size), checked("strides", strides))
         return windows.pool(op, images, padded_window(window, padding_mode(padding), images))
 
     return slide(pool, x, data_format)
@@ -58,7 +59,7 @@ def _pooled_to_length(op: str, x: Value, axis: int, length: int) -> Value:
     places = starts + np.arange((stops - starts).max())
     inputs = np.minimum(places, stops - 1)
     if op == "max_pool":
-        return ops.max(ops.take(x, inputs, axis), axis + 1)
+        return ops.max(ops.take(x, inputs, axis), axis + 1)  # type: ignore[arg-type]
     weights = (places < stops) / (stops - starts)
     return resample(
         as_float(x), axis, Band(np.broadcast_to(outputs, places.shape), inputs, weights, (length, old))
