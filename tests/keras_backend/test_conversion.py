@@ -97,6 +97,7 @@ CASES = {
         normal(4, 3),
         layers.RNN([layers.GRUCell(2), layers.LSTMCell(2)], True, go_backwards=True),
     ),
+    "a convolution of a constant state": lambda: (normal(2, 3, 1), layers.ConvLSTM1D(1, 2)),
     "attention": lambda: (
         TOKENS,
         layers.Embedding(5, 4, mask_zero=True),
@@ -154,15 +155,18 @@ def test_an_example_fixes_an_open_length():
     with pytest.raises(ad.AdamasError, match=r"\(None, None, 2\).*Give to_adamas a batch"):
         model.to_adamas()
     x = normal(300, 2)
+    with pytest.raises(ad.AdamasError, match=r"takes batches of \(None, None, 2\).*has \(300, 2\)"):
+        model.to_adamas(x[0])
     assert_close(interpreted(model.to_adamas(x), x), np.asarray(model(x)))
 
 
 def test_export_writes_onnx(tmp_path):
     x, *steps = CASES["attention"]()
     model = built(x, *steps)
-    model.export(tmp_path / "model.onnx", format="onnx", verbose=False)
+    signature = [keras.InputSpec(shape=(None, 4), dtype="int32", name="tokens")]
+    model.export(tmp_path / "model.onnx", format="onnx", verbose=False, input_signature=signature)
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
-    assert_close(session.run(None, {session.get_inputs()[0].name: x})[0], np.asarray(model(x)))
+    assert_close(session.run(None, {"tokens": x})[0], np.asarray(model(x)))
     with pytest.raises(ad.AdamasError, match="exporting to 'tf_saved_model'"):
         model.export(tmp_path / "model")
 

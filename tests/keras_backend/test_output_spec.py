@@ -23,6 +23,7 @@ class Calling(keras.Layer):
     [
         (lambda x: ops.concatenate([x, x], -1), (None, None, 3), (None, None, 6)),
         (lambda x: ops.reshape(x, (-1, 4, 6)), (None, None, 3), (None, 4, 6)),
+        (lambda x: ops.reshape(ops.reshape(x, (50, 3)), ops.shape(x)), (None, 3), (None, 3)),
         (lambda x: x[:, ::16], (None, None), (None, None)),
         (lambda x: x + ops.repeat(ops.max_pool(x, 32), 32, 1), (None, None, 2), (None, None, 2)),
         (lambda x: x + ops.ones((20, 3))[: x.shape[1]], (None, None, 3), (None, None, 3)),

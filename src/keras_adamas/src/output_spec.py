@@ -2,13 +2,14 @@
 
 import itertools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common import KerasTensor, StatelessScope, SymbolicScope
 
 from adamas.errors import AdamasError
-from adamas.graph.value import parameter
+from adamas.graph.value import Shape, parameter
 from keras_adamas.src.dtypes import CARRIERS, canonical
 from keras_adamas.src.errors import TracedError, UnsupportedError
 from keras_adamas.src.evaluation import tracing
@@ -20,30 +21,46 @@ differs between those two is None. The first are multiples of 32, which can be p
 """
 _serials = itertools.count()
 
+TRUSTS_RESHAPES = ContextVar("trusts_reshapes", default=False)
+"""Set in the last trials, for a function that reshapes as if it knew a length, such as that of a batch."""
+
 
 def compute_output_spec(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     specs = [x for x in tree.flatten((args, kwargs)) if isinstance(x, KerasTensor)]
     is_open = any(None in spec.shape for spec in specs)
+    trials = [(length, False) for length in _TRIAL_LENGTHS] + [
+        (length, True) for length in _TRIAL_LENGTHS[:2]
+    ]
     results, errors = [], []
     with StatelessScope(), SymbolicScope(), tracing():
-        for length in _TRIAL_LENGTHS if is_open else _TRIAL_LENGTHS[:1]:
+        for length, trusts_reshapes in trials if is_open else trials[:1]:
+            if trusts_reshapes and length == _TRIAL_LENGTHS[0]:
+                results.clear()
+            token = TRUSTS_RESHAPES.set(trusts_reshapes)
             try:
                 results.append(_trial(function, args, kwargs, length))
             except (AdamasError, ValueError, IndexError) as error:
                 if isinstance(error, UnsupportedError | TracedError):
                     raise
                 errors.append(error)
+            finally:
+                TRUSTS_RESHAPES.reset(token)
             if len(results) == 1 + is_open:
                 return tree.map_structure(_spec_of, results[0], results[-1])
         raise errors[0]
+
+
+def placeholder(shape: Shape, dtype: Any) -> Tensor:
+    """Return a tensor that has no numbers."""
+    dtype = canonical(dtype)
+    return Tensor(parameter(f"placeholder {next(_serials)}", tuple(shape), CARRIERS[dtype]), dtype)
 
 
 def _trial(function: Callable[..., Any], args: Any, kwargs: Any, open_length: int) -> Any:
     def stand_in(x: Any) -> Any:
         if not isinstance(x, KerasTensor):
             return x
-        shape, dtype = tuple(open_length if n is None else n for n in x.shape), canonical(x.dtype)
-        return Tensor(parameter(f"spec {next(_serials)}", shape, CARRIERS[dtype]), dtype)
+        return placeholder(tuple(open_length if n is None else n for n in x.shape), x.dtype)
 
     args, kwargs = tree.map_structure(stand_in, (args, kwargs))
     with StatelessScope():

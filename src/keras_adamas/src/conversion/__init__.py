@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from adamas.model import Model
 
 _SEED = 0  # Converting a model twice should give the same model.
+_UNNAMED = "keras_tensor"
 
 
 class Convertible:
@@ -79,20 +80,32 @@ def _input_specs(model: Any, example: Any) -> Any:
                 f"An input has the shape {spec.shape}, but it needs rows, and every other length must be "
                 "known. Give to_adamas a batch of inputs with the lengths that you want."
             )
-    if example is not None and (declared := getattr(model, "inputs", None)):
-        if len(given := tree.flatten(specs)) != len(declared):
-            raise AdamasError(f"It has {len(declared)} inputs, but the example has {len(given)}.")
-        if not isinstance(example, dict):  # The model's own names and types count, as they do in `predict`.
-            named = [KerasTensor(a.shape, b.dtype, name=b.name) for a, b in zip(given, declared, strict=True)]
-            return tree.pack_sequence_as(own, named)
-    return specs
+    declared = getattr(model, "inputs", None)
+    return (
+        specs
+        if specs is own or isinstance(specs, dict) or not declared
+        else _as_declared(specs, declared, own)
+    )
+
+
+def _as_declared(specs: Any, declared: list[KerasTensor], structure: Any) -> Any:
+    """Give an example the names and types of a functional model's inputs, as `predict` does."""
+    given = tree.flatten(specs)
+    if [x.ndim for x in given] != [x.ndim for x in declared]:
+        shapes = (" and ".join(str(x.shape) for x in each) for each in (declared, given))
+        raise AdamasError("It takes batches of {}, but the example has {}.".format(*shapes))
+    named = [
+        KerasTensor(x.shape, own.dtype, name=own.name if x.name == _UNNAMED else x.name)
+        for x, own in zip(given, declared, strict=True)
+    ]
+    return tree.pack_sequence_as(structure, named)
 
 
 def _spec(x: Any) -> KerasTensor:
     if isinstance(x, int | float):
         raise AdamasError("An example holds arrays, and not lists of numbers. Convert them with np.array.")
     x = x if hasattr(x, "name") and hasattr(x, "shape") else convert_to_tensor(x)
-    return KerasTensor(x.shape, x.dtype or "float32", name=getattr(x, "name", None) or "input")
+    return KerasTensor(x.shape, x.dtype or "float32", name=getattr(x, "name", None) or _UNNAMED)
 
 
 def _exporting_through_adamas(keras_export: Callable[..., None]) -> Callable[..., None]:

@@ -23,6 +23,11 @@ from adamas.graph.walk import topological
 MAX_UNROLLED_STEPS = 256
 
 _STORED_OPS = {each.graph_name for each in OPS.values()} | {"grouped_conv"}
+_ONLY_FOR_ROWS = (
+    *("conv", "grouped_conv", "conv_transpose", "max_pool", "average_pool"),
+    *("attention", "attention_weights", *GATES),
+)
+"""In a network these have rows, even if they read only weights and constants."""
 
 
 class Batcher:
@@ -44,7 +49,7 @@ class Batcher:
         if value.op == "matmul" and value.attrs["transposed"]:
             return self(matmul(value.inputs[0], views.transpose(value.inputs[1])))
         inputs = [self._new[source] for source in value.inputs]
-        has_rows = any(x.has_rows for x in inputs)
+        has_rows = value.op in (*_ONLY_FOR_ROWS, "resize") or any(x.has_rows for x in inputs)
         is_spread = value.op == "pad" and value.attrs["step"] != 1
         if value.op not in _STORED_OPS or is_spread or (has_rows and value.op not in _RULES):
             raise AdamasError(f"A model file cannot hold the op {value.op}.")
@@ -172,8 +177,7 @@ _RULES: Mapping[str, Callable[[Value, list[Value]], Value]] = {
     **dict.fromkeys((*ELEMENTWISE, "broadcast", "batched_matmul"), _broadcasting),
     **dict.fromkeys(("slice", "pad", "concatenate", "transpose", "resize", "scatter"), _along_axes),
     **dict.fromkeys(("sum", "max", "cumsum", "cumprod", "softmax", "argsort"), _along_axes),
-    **dict.fromkeys(("conv", "grouped_conv", "conv_transpose", "max_pool", "average_pool"), _needs_rows),
-    **dict.fromkeys(("attention", "attention_weights", *GATES), _needs_rows),
+    **dict.fromkeys(_ONLY_FOR_ROWS, _needs_rows),
     "matmul": _matmul,
     "reshape": lambda _, inputs: inputs[0],
     "take": _take,

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -94,7 +95,8 @@ def _keys(structure: Any) -> list[str | None]:
 
 
 def _input_names(specs: Any) -> list[str]:
-    names = [getattr(spec, "name", None) or "input" for spec in tree.flatten(specs)]
+    """Keras numbers unnamed tensors across the whole process, so those names would not repeat."""
+    names = [re.sub(r"^keras_tensor(_\d+)?$", "", spec.name or "") or "input" for spec in tree.flatten(specs)]
     return unique_names("inputs", list(zip(_keys(specs), names, strict=True)))
 
 

@@ -9,12 +9,12 @@ from keras.src import tree
 from keras.src.backend.common.stateless_scope import StatelessScope
 
 from adamas.errors import AdamasError
-from adamas.graph.value import Value, parameter
+from adamas.graph.value import Value
 from adamas.graph.walk import topological
-from keras_adamas.src.dtypes import CARRIERS, canonical
 from keras_adamas.src.evaluation import tracing
 from keras_adamas.src.marks import unmarked
 from keras_adamas.src.operands import value_of
+from keras_adamas.src.output_spec import placeholder
 from keras_adamas.src.tensor import Tensor
 
 
@@ -33,11 +33,8 @@ class Inference:
 
 def trace_inference(model: Any, specs: Any, rows: int) -> Inference:
     """Call a model on this many rows. `specs` has the inputs' structure, and a shape and a type for each."""
-    inputs = [
-        _placeholder(f"x {number}", (rows, *spec.shape[1:]), spec.dtype)
-        for number, spec in enumerate(tree.flatten(specs))
-    ]
-    state = [(v, _placeholder(f"variable {n}", v.shape, v.dtype)) for n, v in enumerate(model.variables)]
+    inputs = [placeholder((rows, *spec.shape[1:]), spec.dtype) for spec in tree.flatten(specs)]
+    state = [(variable, placeholder(variable.shape, variable.dtype)) for variable in model.variables]
     options = {"training": False} if model._call_has_training_arg else {}
     with tracing(), StatelessScope(state) as scope, _recording_calls(model) as calls:
         before = dict(scope.state_mapping)
@@ -57,11 +54,6 @@ def trace_inference(model: Any, specs: Any, rows: int) -> Inference:
     # Two reshapes in a row become one, which leaves the first out of the graph.
     calls = [(layer, y) for layer, y in calls if (y.inputs[0] if y.op == "reshape" else y) in needed]
     return Inference([x.value for x in inputs], outputs, variables, calls)
-
-
-def _placeholder(name: str, shape: tuple[int, ...], dtype: Any) -> Tensor:
-    dtype = canonical(dtype)
-    return Tensor(parameter(name, tuple(shape), CARRIERS[dtype]), dtype)
 
 
 @contextmanager

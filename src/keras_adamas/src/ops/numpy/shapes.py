@@ -10,6 +10,7 @@ from adamas.graph.value import Value
 from keras_adamas.src.errors import ArgumentError, checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
 from keras_adamas.src.ops.arguments import plain, shape_after
+from keras_adamas.src.output_spec import TRUSTS_RESHAPES, placeholder
 from keras_adamas.src.tensor import Tensor, adopt
 
 
@@ -29,6 +30,8 @@ def _moved(function: Callable[..., Any], op: Callable[..., Value] | None, x: Any
 
 
 def reshape(x: Any, newshape: Any) -> Tensor:
+    if TRUSTS_RESHAPES.get() and min(shape := np.ravel(plain("reshape", newshape)).tolist(), default=0) > 0:
+        return placeholder(shape, convert_to_tensor(x).dtype)
     return _moved(np.reshape, None, x, newshape)
 
 
