@@ -45,7 +45,11 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--sample", type=float, default=1.0, metavar="FRACTION", help="run a fixed sample")
     run.add_argument("--seconds", type=float, default=math.inf, help="start no test after this time")
     run.add_argument(
-        "--again", nargs="+", default=[], choices=("failed", "passed", "skipped"), help="run these again too"
+        "--again",
+        nargs="+",
+        default=[],
+        choices=("passed", "failed", "crashed", "skipped"),
+        help="run these again too",
     )
     run.add_argument("--failed-on", choices=BACKENDS, help="run only what failed or was skipped there")
     return parser

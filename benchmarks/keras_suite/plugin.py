@@ -13,7 +13,7 @@ import pytest
 from benchmarks.keras_suite.results import Result, append_results, read_results
 from benchmarks.keras_suite.selection import is_sampled, why_left_out
 
-_TEST_SECONDS = 180
+_TEST_SECONDS = 90
 _PREFIX = "keras/src/"
 
 
@@ -59,7 +59,7 @@ class Recorder:
         if time.monotonic() > self.deadline:
             pytest.exit("The time is up. Run the command again to resume.", returncode=0)
         # This result stands if the process dies, so that the next run goes on to the next test.
-        append_results(self.options.results, Result(_name(item), "failed", error="It crashed or hung."))
+        append_results(self.options.results, Result(_name(item), "crashed", error="It crashed or hung."))
         random.seed(0)
         np.random.seed(0)
         self.result = Result(_name(item), "passed")

@@ -31,7 +31,7 @@ def report(adamas: dict[str, Result], jax: dict[str, Result]) -> str:
     failures = [
         ours
         for ours, theirs in pairs
-        if ours.outcome in ("failed", "skipped") and theirs.outcome in ("passed", "not run")
+        if ours.outcome not in ("passed", "not run") and theirs.outcome in ("passed", "not run")
     ]
     numerical = [result for result in failures if _NUMERICAL.search(result.error)]
     return "\n".join(

@@ -9,7 +9,7 @@ from typing import Literal
 @dataclass(frozen=True)
 class Result:
     test: str
-    outcome: Literal["not run", "passed", "failed", "skipped"]
+    outcome: Literal["not run", "passed", "failed", "crashed", "skipped"]
     seconds: float = 0.0
     error: str = ""
     place: str = ""
