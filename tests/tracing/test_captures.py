@@ -184,3 +184,17 @@ def test_a_models_bound_predict_follows_its_weights():
     for scale in (1, 2):
         model.set_weights([np.full((3, 1), scale), [0]])
         assert function() == 3 * scale
+
+
+def test_a_function_may_name_a_class_that_cython_made():
+    kind = type(np.random.default_rng)
+    assert ad.jit(lambda x: x * 2 if kind else x)(X).tolist() == [2, 2, 2]
+
+
+def test_the_globals_of_a_named_library_are_not_followed(tmp_path):
+    library = {"table": [1]}
+    exec(compile("def read(): return table[0]", str(tmp_path / "library.py"), "exec"), library)
+    as_users, as_library = Captures([library["read"]]), Captures([library["read"]], libraries=[tmp_path])
+    library["table"][0] = 2
+    assert as_users.have_changed()
+    assert not as_library.have_changed()

@@ -53,13 +53,20 @@ class Captures:
     """
 
     def __init__(
-        self, functions: Iterable[object], *, passed_to: object = None, opaque: tuple[type, ...] = ()
+        self,
+        functions: Iterable[object],
+        *,
+        passed_to: object = None,
+        opaque: tuple[type, ...] = (),
+        libraries: Iterable[Path] = (),
     ) -> None:
         """If `passed_to` is a function, `functions` are its static arguments, and may be any objects.
 
-        Objects of the `opaque` classes count by their identity alone too.
+        Objects of the `opaque` classes count by their identity alone too. Code in the folders `libraries`
+        is treated like that of installed packages, whose globals are not followed.
         """
         self._opaque = opaque
+        self._libraries = *_library_folders(), *(f"{folder}{os.sep}" for folder in libraries)
         self.guards: list[Guard] = []
         self._generators: list[Callable[[], object]] = []
         """For each random generator that they can reach, a function that returns its state."""
@@ -75,6 +82,9 @@ class Captures:
     def generator_states(self) -> bytes:
         """Return something that changes whenever one of the functions' random generators is drawn from."""
         return pickle.dumps([state() for state in self._generators])
+
+    def _is_installed(self, code: CodeType | None) -> bool:
+        return code is None or code.co_filename.startswith(self._libraries)
 
     def _watch(self, read: Callable[[], object], attributes: frozenset[str], *, follow: bool = True) -> None:
         """Check that `read` keeps returning the same object. With `follow`, watch its contents too."""
@@ -142,7 +152,7 @@ class Captures:
             if _is_array(read()):
                 follow = name in names.read_in_full
             else:  # Following a library's globals would lead through much of NumPy.
-                follow = name in code.co_freevars or not _is_installed(code)
+                follow = name in code.co_freevars or not self._is_installed(code)
             self._watch(read, names.attributes, follow=follow)
         self._pending.append(((function.__defaults__, function.__kwdefaults__), names.attributes))
 
@@ -162,7 +172,7 @@ class Captures:
                 self._watch(partial(getattr, owner, name, _MISSING), attributes)
             elif isinstance(member, FunctionType | property | classmethod | staticmethod):
                 method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
-                if name == "__call__" or not _is_installed(getattr(method, "__code__", None)):
+                if name == "__call__" or not self._is_installed(getattr(method, "__code__", None)):
                     self._pending += [(method, attributes), (owner, _attributes_in(method))]
             elif name in inherited and name != "__call__":
                 self._watch(partial(inherited.get, name, _MISSING), attributes)
@@ -231,7 +241,8 @@ def _state_reader(value: Any) -> Callable[[], object] | None:
     kind = type(generator)
     if kind is random.Random:
         return generator.getstate  # type: ignore[no-any-return]
-    if not kind.__module__.startswith("numpy.random"):  # Naming the module's classes would import it.
+    # Naming the module's classes would import it. Cython's metaclass has no string for its module.
+    if not str(kind.__module__).startswith("numpy.random"):
         return None
     if kind is np.random.Generator:
         return lambda: generator.bit_generator.state
@@ -246,10 +257,6 @@ def _bytes_of(array: Any) -> Any:
 
 def _is_array(value: object) -> bool:
     return hasattr(type(value), "__array__") and not isinstance(value, Value | Weight | np.generic)
-
-
-def _is_installed(code: CodeType | None) -> bool:
-    return code is None or code.co_filename.startswith(_library_folders())
 
 
 @cache

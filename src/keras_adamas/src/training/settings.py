@@ -7,6 +7,7 @@ only while they are as they were.
 
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -20,6 +21,8 @@ from keras.src.regularizers import Regularizer
 from adamas.tracing.captures import Captures, all_hold
 from keras_adamas.src.tensor import Tensor
 
+_KERAS = Path(tree.__file__).parents[2]
+"""Keras's folder. It may be a checkout, and following its globals like a user's would take minutes."""
 _HELPERS = Optimizer, LearningRateSchedule, Loss, Regularizer
 _ENTRY_POINTS = "__call__", "call", "compute_loss", "compute_metrics", "update_state", "result", "update_step"
 _BOOKKEEPING = frozenset(
@@ -48,7 +51,7 @@ class Settings:
 
     def accept_changes(self) -> None:
         self._remembered = [each.copy() for each in self._present]
-        self._guards = Captures(self._code, opaque=(KerasVariable, Tensor)).guards
+        self._guards = Captures(self._code, opaque=(KerasVariable, Tensor), libraries=[_KERAS]).guards
 
     def hold(self) -> bool:
         """Return whether all is as it was. That takes about a microsecond for each layer."""
