@@ -119,3 +119,10 @@ def test_a_replaced_step_is_seen():
     model.predict(X)
     model.predict_step = lambda x: x * 2
     np.testing.assert_array_equal(model.predict(X), X * 2)
+
+
+def test_a_stateless_scopes_weights_count_only_inside_it():
+    model = linear()
+    with keras.StatelessScope([(model.weights[0], KERNEL * 2)]):
+        np.testing.assert_allclose(model.predict(X[:4]), X[:4] @ KERNEL * 2, rtol=1e-5)
+    np.testing.assert_allclose(model.predict(X[:4]), X[:4] @ KERNEL, rtol=1e-5)

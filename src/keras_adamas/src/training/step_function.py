@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from keras.src import tree
+from keras.src.backend.common import in_stateless_scope
 
 from adamas.devices.base import Array, Device, Program
 from adamas.errors import AdamasError
@@ -154,7 +155,8 @@ class StepFunction:
     ) -> ModelStep | PaddedStep | None:
         """Return the compiled step for a batch like this one, or None if it is to run eagerly."""
         self.has_run = True
-        if self._model._run_eagerly or self._is_untraceable or ACTIVE_STEP.get() is not None:
+        has_stand_ins = ACTIVE_STEP.get() is not None or in_stateless_scope()  # For the variables' values.
+        if has_stand_ins or self._model._run_eagerly or self._is_untraceable:
             return None
         key = batch.signature, reading is Reading.STACKED, resets_metrics, is_last, chosen_device_name()
         if step := self._current(key):
@@ -212,9 +214,8 @@ class StepFunction:
                     trace = StepTrace(step, batch, reading, self._device(), may_build=False)
         finally:
             self._model._clear_losses()
-        for (
-            settings
-        ) in others:  # What a step changes as it is traced, such as a count of calls, is no setting.
+        # What a step changes as it is traced, such as a count of its calls, is no setting.
+        for settings in others:
             settings.accept_changes()
         return trace
 
