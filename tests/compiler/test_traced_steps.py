@@ -123,9 +123,9 @@ def test_long_sums_share_one_row_loop(shape):
     check(writes, guarded_device())
 
 
-def counted_step(rate_of):
+def counted_step(rate_of, dtype="int32"):
     """A step that counts itself and adds up its loss, and that writes nothing if its data is too large."""
-    x, count, total = parameter("x", (64, 12)), parameter("count", ()), parameter("total", ())
+    x, count, total = parameter("x", (64, 12)), parameter("count", (), dtype), parameter("total", ())
     loss = ops.square(ops.tanh(x @ W) @ V).mean()
     new = {w: w - rate_of(count) * g for w, g in zip([W, V], gradients(loss, [W, V]), strict=True)}
     new |= {total: total + loss, count: count + 1}
@@ -133,12 +133,12 @@ def counted_step(rate_of):
     return {"mean": new[total] / 2} | {name_of(old): ops.where(is_ok, new[old], old) for old in new}
 
 
-@pytest.mark.parametrize("rate_of", [lambda count: 0.1 / (1 + ops.exp(count)), lambda count: count])
-def test_weights_are_updated_in_place_at_a_rate_that_follows_a_counter(rate_of):
-    writes = counted_step(rate_of)
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+def test_weights_are_updated_in_place_at_a_rate_that_follows_a_count(dtype):
+    writes = counted_step(lambda count: 0.1 / (1 + ops.exp(count)), dtype)
     names = [launch.name for launch in launches(plan_of(writes).step)]
     assert "copy (12, 12)" not in names
-    check(writes, guarded_device())
+    check(writes, guarded_device(), random_arrays(writes) | {"count": np.array(2, dtype)})
 
 
 def test_a_rate_is_computed_once_and_a_gate_waits_for_nothing_but_its_condition():

@@ -18,7 +18,7 @@ from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 
 from adamas.compiler.plan import size_in_bytes
-from adamas.compiler.scalars import awaited_scalars, from_counters
+from adamas.compiler.scalars import awaited_scalars, counters_in, from_counters
 from adamas.compiler.target import Placement, Target
 from adamas.graph import gelu
 from adamas.graph.value import ELEMENTWISE, Value
@@ -153,8 +153,9 @@ class _Fusion:
                 self.read_by_every_row.update(
                     unshaped(v) for v in value.inputs if not v.has_rows and v.size > 1
                 )
-        self.awaited = awaited_scalars(order) if self.has_inferred_rows else set()
-        self.from_counters = from_counters(order) if self.has_inferred_rows else set()
+        counters = counters_in(order)
+        self.awaited = awaited_scalars(order) if counters else set()
+        self.from_counters = from_counters(order, counters) if counters else set()
         self.groups: list[Group] = []
         self.group_of: dict[Value, Group] = {}
         self.floating: dict[Value, int] = {}  # How many ops it takes to compute each again.
