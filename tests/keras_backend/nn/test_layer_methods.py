@@ -37,6 +37,12 @@ def test_fused_attention_matches_the_one_that_keras_spells_out(make, shape, opti
         np.testing.assert_allclose(fused, spelled_out, atol=1e-5)
 
 
+def test_one_set_of_queries_can_attend_to_a_whole_batch():
+    layer, x = layers.MultiHeadAttention(2, 3, dropout=0.5), keras.random.normal((2, 5, 4), seed=0)
+    expected = layer(x[:1], x, value_mask=PADDING, return_attention_scores=True)[0]
+    np.testing.assert_allclose(layer(x[:1], x, value_mask=PADDING), expected, atol=1e-5)
+
+
 def test_attentions_dropout_is_new_at_each_call_and_has_no_bias():
     keras.utils.set_random_seed(0)
     layer, x = (

@@ -19,7 +19,13 @@ def test_activations_match_jax_at_their_corners_too(jax_backend, run_on_jax):
     plain = "relu relu6 sigmoid tanh tanh_shrink softplus softsign silu log_sigmoid leaky_relu hard_sigmoid"
     plain += " hard_silu selu gelu hard_tanh hard_shrink soft_shrink sparse_plus sparse_sigmoid log_softmax"
     cases = [(name, ()) for name in plain.split()]
-    cases += [("elu", (0.5,)), ("celu", (2.0,)), ("gelu", (False,)), ("threshold", (0.5, 3.0))]
+    cases += [
+        ("elu", (0.5,)),
+        ("elu", (CORNERS,)),
+        ("celu", (2.0,)),
+        ("gelu", (False,)),
+        ("threshold", (0.5, 3.0)),
+    ]
     cases += [("softmax", (0,)), ("softmax", (None,)), ("soft_shrink", (1.0,)), ("glu", ())]
     functions = [lambda x, n=name, a=args: getattr(jax_backend.ops.nn, n)(x, *a) for name, args in cases]
     expected = run_on_jax(
@@ -112,7 +118,7 @@ def test_a_cross_entropy_of_an_activation_is_computed_from_its_logits():
     assert ops.binary_crossentropy([[1.0, 0.0]], ops.sigmoid(z))[0, 1] == 200
 
 
-@pytest.mark.parametrize("label", [3, -1])
+@pytest.mark.parametrize("label", [3, -1, 1.5])
 def test_a_label_outside_the_classes_is_an_error(label):
     with pytest.raises(AdamasError, match="labels start at 1"):
         ops.sparse_categorical_crossentropy([0, label], PROBABILITIES).numpy()

@@ -1,13 +1,14 @@
 """The activations."""
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 from adamas.graph import ops, primitives
 from adamas.graph.value import Value, as_float
 from adamas.nn import activations
 from keras_adamas.src.errors import checking_arguments
-from keras_adamas.src.operands import promote, wrap
+from keras_adamas.src.operands import promote, value_of, wrap
 from keras_adamas.src.ops.arguments import checked_axis
 from keras_adamas.src.tensor import Tensor
 
@@ -16,9 +17,7 @@ def _op(function: Callable[..., Value], *, to_float: bool = True) -> Callable[..
     """Return an op of one tensor. Its other arguments go to `function` as they are, or as values."""
 
     def plain(setting: Any) -> Any:
-        return (
-            promote(setting)[0][0] if hasattr(setting, "dtype") and not hasattr(setting, "real") else setting
-        )
+        return setting if setting is None or isinstance(setting, Real) else value_of(setting)
 
     @checking_arguments
     def op(x: Any, *args: Any, **kwargs: Any) -> Tensor:
@@ -49,6 +48,10 @@ def _sparsemax(x: Value, axis: int) -> Value:
     return ops.swapaxes(ops.relu(x - threshold), axis, -1)
 
 
+def _elu(x: Value, alpha: Any = 1.0) -> Value:
+    return activations.elu(x, alpha) if isinstance(alpha, float) else ops.where(x > 0, x, alpha * ops.elu(x))
+
+
 def _glu(x: Value, axis: int = -1) -> Value:
     linear, gate = ops.split(x, 2, checked_axis("glu", axis, x.ndim))
     return linear * ops.sigmoid(gate)
@@ -71,7 +74,7 @@ _OPS: dict[str, Callable[..., Tensor]] = {
     "relu6": _op(lambda x: ops.relu(ops.where(x >= 6, 6, x)), to_float=False),
     "hard_tanh": _op(lambda x: ops.where(abs(x) > 1, ops.sign(x), x), to_float=False),
     "leaky_relu": _op(lambda x, negative_slope=0.2: ops.where(x >= 0, x, negative_slope * x)),
-    "elu": _op(activations.elu),
+    "elu": _op(_elu),
     "celu": _op(lambda x, alpha=1.0: ops.where(x > 0, x, alpha * ops.expm1(ops.where(x > 0, 0, x) / alpha))),
     "gelu": _op(lambda x, approximate=True: ops.gelu(x, approximate)),
     "glu": _op(_glu),

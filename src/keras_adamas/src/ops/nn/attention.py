@@ -12,7 +12,7 @@ import numpy as np
 from adamas.graph import ops, primitives
 from adamas.graph.attention import nodes
 from adamas.graph.attention.nodes import Attention
-from adamas.graph.value import Value, constant
+from adamas.graph.value import Value
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import known, promote, value_of, wrap
 from keras_adamas.src.random.streams import Streams
@@ -43,23 +43,15 @@ def _is_causal(mask: Value, queries: int, keys: int) -> bool:
     return numbers is not None and np.array_equal(numbers[0, 0], np.tri(queries, keys, dtype=bool))
 
 
-def _without_repeats(key: Value, value: Value) -> tuple[Value, Value]:
-    """Undo the `repeat` by which GroupedQueryAttention gives each head of the query its own key and value."""
-    found = []
-    for x in (key, value):
-        if x.op == "reshape" and x.inputs[0].op == "broadcast":
-            copies, single = x.inputs[0], x.inputs[0].inputs[0]
-            batch, length, _, depth = x.shape
-            if (
-                copies.ndim == 5
-                and single.shape == (batch, length, copies.shape[2], 1, depth)
-                and copies.shape[:2] == (batch, length)
-                and copies.shape[4] == depth
-            ):
-                found.append(primitives.reshape(single, (batch, length, copies.shape[2], depth)))
-    return (
-        (found[0], found[1]) if len(found) == 2 and found[0].shape[2] == found[1].shape[2] else (key, value)
-    )
+def _before_repeat(x: Value) -> Value:
+    """Undo the `repeat` by which GroupedQueryAttention gives each head of the query its own key or value."""
+    if x.op != "reshape" or x.inputs[0].op != "broadcast" or x.inputs[0].ndim != 5:
+        return x
+    (copies,), (batch, length, heads, depth) = x.inputs, x.shape
+    groups = copies.shape[2]
+    wanted = (batch, length, groups, 1, depth), (batch, length, groups, heads // groups, depth)
+    is_repeat = (copies.inputs[0].shape, copies.shape) == wanted
+    return primitives.reshape(copies.inputs[0], (batch, length, groups, depth)) if is_repeat else x
 
 
 def _operands(
@@ -70,7 +62,11 @@ def _operands(
     if hasattr(scale, "dtype"):  # It may be traced, and have a gradient.
         query, scale = query * value_of(scale, "float32"), 1.0
     scale = 1 / math.sqrt(query.shape[3]) if scale is None else scale
-    a = Attention(query, *_without_repeats(key, value), scale=scale, is_causal=bool(is_causal))
+    if _before_repeat(key).shape[2] == _before_repeat(value).shape[2]:
+        key, value = _before_repeat(key), _before_repeat(value)
+    if query.shape[0] == 1:
+        query = primitives.broadcast(query, (max(key.shape[0], value.shape[0]), *query.shape[1:]))
+    a = Attention(query, key, value, scale=scale, is_causal=bool(is_causal))
     if mask is None:
         return a
     whole, scores = value_of(mask, "bool"), nodes.scores_shape(a)
@@ -86,12 +82,10 @@ def _sees_any_key(a: Attention[Value]) -> Value:
     if of_keys := [mask for mask in a.masks if mask.shape[3] > 1]:
         is_seen, places = reduce(and_, of_keys), primitives.positions(keys)
         first = ops.min(ops.where(is_seen, places.astype("float32"), keys), 3, keepdims=True)
-        last = (
-            ops.minimum(primitives.positions(queries)[:, None], keys - 1)
-            if a.is_causal
-            else constant(keys - 1)
+        is_visible = first < keys
+        of_queries.append(
+            is_visible & (first <= primitives.positions(queries)[:, None]) if a.is_causal else is_visible
         )
-        of_queries.append(first <= last)
     return ops.transpose(reduce(and_, of_queries), (0, 2, 1, 3))
 
 
@@ -137,11 +131,8 @@ def compute_attention(
     is_plain = type(layer)._masked_softmax.__module__.startswith("keras.src.")
     if wants_scores or not is_plain or tuple(getattr(layer, "_attention_axes", (1,))) != inner:
         return None
-    if not (
-        0 < dropout.rate < 1
-        if query.ndim == 4
-        else dropout.rate < 1 and attention_mask is None and not use_causal_mask
-    ):
+    is_masked = attention_mask is not None or use_causal_mask
+    if dropout.rate == 1 or (not dropout.rate if query.ndim == 4 else is_masked):
         return None
     if attention_mask is not None and len(attention_mask.shape) == 3:
         attention_mask = wrap(value_of(attention_mask)[:, None])
@@ -153,4 +144,5 @@ def compute_attention(
         a = nodes.with_dropout(
             a, dropout.rate, lambda x: Streams(dropout.seed_generator).uniform(x.shape[:3])
         )
-    return wrap(primitives.reshape(nodes.attention(a), (*query.shape[:-1], v.shape[3])), dtype), None
+    y = nodes.attention(a)
+    return wrap(primitives.reshape(y, (y.shape[0], *query.shape[1:-1], y.shape[3])), dtype), None

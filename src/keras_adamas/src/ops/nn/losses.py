@@ -82,7 +82,14 @@ def sparse_categorical_crossentropy(
     else:
         is_label = ops.equal(primitives.positions(p.shape[-1]), labels)
         losses = -ops.sum(ops.where(is_label, _log_probabilities(p), 0), -1)
-    return wrap(with_check("label", is_whole_within(labels[..., 0], 0, p.shape[-1]), losses), dtype)
+    return wrap(
+        with_check(
+            "label",
+            is_whole_within(given if given.dtype == "float32" else labels[..., 0], 0, p.shape[-1]),
+            losses,
+        ),
+        dtype,
+    )
 
 
 @checking_arguments
