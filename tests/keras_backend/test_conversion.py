@@ -169,6 +169,8 @@ def test_export_writes_onnx(tmp_path):
     assert_close(session.run(None, {"tokens": x})[0], np.asarray(model(x)))
     with pytest.raises(ad.AdamasError, match="exporting to 'tf_saved_model'"):
         model.export(tmp_path / "model")
+    with pytest.raises(ValueError, match="Unrecognized format"):
+        model.export(tmp_path / "model", format="other")
 
 
 class Noisy(layers.Layer):

@@ -120,8 +120,10 @@ def _exporting_through_adamas(keras_export: Callable[..., None]) -> Callable[...
     ) -> None:
         from keras.src.utils.io_utils import print_msg
 
-        if format != "onnx":
+        if format in ("tf_saved_model", "openvino"):
             raise unsupported(f"exporting to {format!r}", 'Use format="onnx", or export model.to_adamas().')
+        if format != "onnx":  # Keras refuses each of the others itself.
+            return keras_export(self, filepath, format, verbose, input_signature, **options)
         if given := [name for name, setting in options.items() if setting is not None]:
             raise unsupported(f"the option {given[0]} of export")
         if Path(filepath).suffix.lower() != ".onnx":
@@ -131,5 +133,6 @@ def _exporting_through_adamas(keras_export: Callable[..., None]) -> Callable[...
         self.to_adamas(input_signature and input_signature[0], device="cpu").export(filepath)
         if verbose or verbose is None:
             print_msg(f"Saved artifact at '{filepath}'.")
+        return None
 
     return export
