@@ -8,7 +8,9 @@ from adamas.training.reports.text import table
 from benchmarks.keras_suite.results import Result
 from benchmarks.keras_suite.selection import FOLDERS, LEFT_OUT, why_left_out
 
-_NUMERICAL = re.compile(r"Not equal to tolerance|Arrays are not|values are close|not (less|greater) than")
+_NUMERICAL = re.compile(
+    r"AssertionError.*(Not equal to tolerance|Arrays are not|are close| [!=]= |not \w+ than)"
+)
 _EXAMPLES = 3
 
 

@@ -15,7 +15,7 @@ from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.scopes import chosen_device_name
 from keras_adamas.src.storage import Storage
 from keras_adamas.src.tape import as_read, detached
-from keras_adamas.src.tensor import Tensor
+from keras_adamas.src.tensor import Tensor, adopt
 
 
 class StepRecorder(Protocol):
@@ -54,7 +54,7 @@ class Variable(KerasVariable):
     def _initialize(self, value: Tensor) -> None:
         if self._dtype == "float64":
             raise unsupported("variables of the type float64", "Use float32.")
-        value = detached(convert_to_tensor(value, self._dtype))
+        value = _rounded(detached(convert_to_tensor(value, self._dtype)))
         evaluate([value], may_compile=False)
         self._shape = self._validate_shape(value.shape)
         self._storage = Storage(value, chosen_device_name())
@@ -67,7 +67,7 @@ class Variable(KerasVariable):
         elif (step := ACTIVE_STEP.get()) is not None:
             step.set_value(self, value)
         else:
-            self._storage.write(detached(value))
+            self._storage.write(_rounded(detached(value)))
 
     def _convert_to_tensor(self, value: Any, dtype: Any = None) -> Tensor:
         return convert_to_tensor(value, dtype)
@@ -83,3 +83,8 @@ class Variable(KerasVariable):
     def __getstate__(self) -> dict[str, Any]:
         """Give even a shallow copy numbers of its own."""
         return {name: copy.copy(x) if isinstance(x, Storage) else x for name, x in vars(self).items()}
+
+
+def _rounded(tensor: Tensor) -> Tensor:
+    """Drop the extra bits that a 16-bit float is computed with, which a saved model would not keep."""
+    return adopt(tensor.numpy()) if tensor.dtype in ("float16", "bfloat16") else tensor

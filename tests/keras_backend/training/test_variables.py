@@ -2,6 +2,7 @@ import copy
 import pickle
 
 import numpy as np
+import pytest
 
 from adamas import keras
 from tests.keras_backend.training.linear import KERNEL, X, Y, linear
@@ -50,3 +51,12 @@ def test_a_step_takes_no_lock_for_each_of_its_variables():
     model = Wide()
     np.testing.assert_array_equal(model.predict(X), X + 1)
     assert len({each._storage._weight.store for each in model.many}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_narrow_float_variable_computes_with_the_numbers_that_it_shows(dtype):
+    variable = keras.Variable(keras.initializers.RandomNormal(seed=0), (5,), dtype)
+    for _ in range(2):
+        used = keras.ops.cast(variable, "float32").numpy()
+        np.testing.assert_array_equal(used, variable.numpy().astype("float32"))
+        variable.assign(variable / 3)
