@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import adamas as ad
+from adamas import keras
 from tests.support.processes import output_of
 
 pytestmark = pytest.mark.slow
@@ -74,3 +76,8 @@ def test_a_keras_that_cannot_use_the_back_end_is_refused():
     assert "needs Keras 3.16, but 3.15.1 is installed" in older
     assert "but 3.17.0 is installed" in newer
     assert "already imported with its jax back end" in taken
+
+
+def test_distribution_is_refused_by_name():
+    with pytest.raises(ad.AdamasError, match=r"does not support keras\.distribution"):
+        keras.distribution.DataParallel()

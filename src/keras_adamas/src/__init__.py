@@ -5,6 +5,7 @@ result with `operands.py`, and computes nothing. `evaluation.py` computes number
 """
 
 from keras_adamas.src import ops, random, rnn
+from keras_adamas.src.errors import NoDistribution
 from keras_adamas.src.naming import name_scope
 from keras_adamas.src.output_spec import compute_output_spec
 from keras_adamas.src.scopes import device_scope
@@ -16,7 +17,7 @@ SUPPORTS_GRADIENT = True
 SUPPORTS_RAGGED_TENSORS = False
 SUPPORTS_SPARSE_TENSORS = False
 
-distribution_lib = None
+distribution_lib = NoDistribution()
 
 __all__ = [
     "IS_THREAD_SAFE",

@@ -13,8 +13,8 @@ _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-class UnsupportedError(AdamasError, NotImplementedError):
-    """Keras asked for something that this back end does not have."""
+class UnsupportedError(AdamasError):
+    """Keras asked for something that we lack. Keras would swallow a `NotImplementedError` in places."""
 
 
 class MissingOpError(UnsupportedError, AttributeError):
@@ -56,6 +56,13 @@ def missing_ops(module: str) -> Callable[[str], Callable[..., NoReturn]]:
         return refuse() if hasattr(sys.modules["keras"], "__version__") else refuse
 
     return look_up
+
+
+class NoDistribution:
+    """Stands for the module through which `keras.distribution` reaches a back end."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise MissingOpError(str(unsupported("keras.distribution", "Choose one device with keras.device.")))
 
 
 def checking_arguments(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
