@@ -92,12 +92,41 @@ def test_what_no_tensor_can_hold_is_refused(given, words):
         ops.convert_to_tensor(given)
 
 
-@pytest.mark.filterwarnings("ignore:float64")
-def test_float64_is_refused_for_a_layer_and_warned_of_for_an_op():
+@pytest.mark.filterwarnings("ignore:float64 was asked for")
+def test_a_layer_of_float64_is_refused():
     with pytest.raises(AdamasError, match=r"float64, which the layer 'fine' \(ReLU\)"):
         keras.layers.ReLU(dtype="float64", name="fine")(np.ones((1, 2)))
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda x: ops.cast(x, "float64"),
+        lambda x: ops.zeros_like(x, np.float64),
+        lambda x: x.astype("float64"),
+        lambda x: keras.random.normal(x.shape, dtype="float64"),
+    ],
+)
+def test_an_op_in_float64_is_refused_in_a_layer_and_warned_of_outside(ask):
+    x = ops.ones((1, 2))
+    with pytest.raises(AdamasError, match="the type float64 in the layer 'fine'"):
+        keras.layers.Lambda(ask, name="fine")(x)
     with pytest.warns(UserWarning, match="computes in float32"):
-        assert ops.cast([1], "float64").dtype == "float32"
+        assert ask(x).dtype == "float32"
+
+
+@pytest.mark.filterwarnings("error")
+def test_data_of_float64_becomes_float32():
+    x = np.ones((2, 2))
+    results = [ops.normalize(x), keras.Variable(x)]
+    results += [keras.layers.Dense(1)(x), keras.losses.huber(x, x), keras.metrics.Mean()(x)]
+    assert {each.dtype for each in results} == {"float32"}
+
+
+def test_an_input_may_be_declared_float64():
+    x = keras.Input((2,), dtype="float64")
+    with pytest.warns(UserWarning, match="computes in float32"):
+        assert keras.Model(x, x * 2)(np.ones((1, 2))).tolist() == [[2, 2]]
 
 
 def test_an_unsupported_type_names_the_layer():

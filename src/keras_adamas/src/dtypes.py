@@ -1,9 +1,12 @@
 """Keras's types, and the types of the graph that carry them.
 
-As on JAX, a 64-bit type stands for its 32-bit one. The 16-bit floats are computed in float32, and rounded
-when they are read. A narrow or unsigned integer is carried by a wider one, and wraps round after each op.
+As on JAX, 64-bit data becomes 32-bit, but a layer that asks for float64 is refused. The 16-bit floats are
+computed in float32, and rounded when they are read. A narrow or unsigned integer is carried by a wider one,
+and wraps round after each op.
 """
 
+import inspect
+import traceback
 import warnings
 from typing import Any
 
@@ -13,7 +16,7 @@ from keras.src.backend.common import dtypes as keras_dtypes
 
 from adamas.graph import ops
 from adamas.graph.value import Value, cast, constant
-from keras_adamas.src.errors import unsupported
+from keras_adamas.src.errors import in_layer, unsupported
 
 CARRIERS = {
     **dict.fromkeys(("float32", "float16", "bfloat16"), "float32"),
@@ -63,9 +66,23 @@ def canonical(dtype: Any) -> DType:
     name = keras_dtypes.standardize_dtype(dtype)
     if name not in _DTYPES:
         raise unsupported(f"the type {name}")
-    if isinstance(dtype, str) and dtype == "float64":  # An array's own type is NumPy's, and asks for nothing.
+    if name == "float64" and not isinstance(dtype, np.dtype):  # An array's own type asks for nothing.
+        # Outside a layer, `cast(x, y.dtype)` may only be following NumPy's data. Inside, that is float32.
+        if in_layer() and _is_users_request():
+            raise unsupported("the type float64", "Use float32, to which arrays of float64 are converted.")
         warnings.warn("float64 was asked for, but Adamas computes in float32.", stacklevel=1)
     return _DTYPES[name]
+
+
+def _is_users_request() -> bool:
+    """Return whether the type comes from a user's call. Keras's own code also passes on that of its data."""
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__", "")
+        takes_type = "dtype" in inspect.getargs(frame.f_code).args
+        is_public_op = takes_type and module.startswith(("keras.src.ops.", "keras.src.random."))
+        if not is_public_op and not module.startswith("keras_adamas."):
+            return not module.startswith("keras.")
+    return False
 
 
 def is_float(dtype: str) -> bool:

@@ -26,45 +26,45 @@ TRUSTS_RESHAPES = ContextVar("trusts_reshapes", default=False)
 
 
 def compute_output_spec(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    specs = [x for x in tree.flatten((args, kwargs)) if isinstance(x, KerasTensor)]
-    is_open = any(None in spec.shape for spec in specs)
-    trials = [(length, False) for length in _TRIAL_LENGTHS] + [
-        (length, True) for length in _TRIAL_LENGTHS[:2]
-    ]
-    results, errors = [], []
+    is_open = any(isinstance(x, KerasTensor) and None in x.shape for x in tree.flatten((args, kwargs)))
+    rounds = {False: _TRIAL_LENGTHS, True: _TRIAL_LENGTHS[:2]} if is_open else {False: _TRIAL_LENGTHS[:1]}
+    errors: list[Exception] = []
     with StatelessScope(), SymbolicScope(), tracing():
-        for length, trusts_reshapes in trials if is_open else trials[:1]:
-            if trusts_reshapes and length == _TRIAL_LENGTHS[0]:
-                results.clear()
-            token = TRUSTS_RESHAPES.set(trusts_reshapes)
-            try:
-                results.append(_trial(function, args, kwargs, length))
-            except (AdamasError, ValueError, IndexError) as error:
-                if isinstance(error, UnsupportedError | TracedError):
+        for trusts_reshapes, lengths in rounds.items():
+            results: list[Any] = []
+            for length in lengths:
+                try:
+                    results.append(_trial(function, args, kwargs, length, trusts_reshapes))
+                except (UnsupportedError, TracedError):
                     raise
-                errors.append(error)
-            finally:
-                TRUSTS_RESHAPES.reset(token)
-            if len(results) == 1 + is_open:
-                return tree.map_structure(_spec_of, results[0], results[-1])
+                except (AdamasError, ValueError, IndexError) as error:
+                    errors.append(error)
+                if len(results) == (2 if is_open else 1):
+                    return tree.map_structure(_spec_of, results[0], results[-1])
         raise errors[0]
 
 
 def placeholder(shape: Shape, dtype: Any) -> Tensor:
-    """Return a tensor that has no numbers."""
-    dtype = canonical(dtype)
+    """Return a tensor that has no numbers. It stands for data, which may be float64."""
+    dtype = canonical("float32" if dtype == "float64" else dtype)
     return Tensor(parameter(f"placeholder {next(_serials)}", tuple(shape), CARRIERS[dtype]), dtype)
 
 
-def _trial(function: Callable[..., Any], args: Any, kwargs: Any, open_length: int) -> Any:
+def _trial(
+    function: Callable[..., Any], args: Any, kwargs: Any, open_length: int, trusts_reshapes: bool
+) -> Any:
     def stand_in(x: Any) -> Any:
         if not isinstance(x, KerasTensor):
             return x
         return placeholder(tuple(open_length if n is None else n for n in x.shape), x.dtype)
 
     args, kwargs = tree.map_structure(stand_in, (args, kwargs))
-    with StatelessScope():
-        return function(*args, **kwargs)
+    token = TRUSTS_RESHAPES.set(trusts_reshapes)
+    try:
+        with StatelessScope():
+            return function(*args, **kwargs)
+    finally:
+        TRUSTS_RESHAPES.reset(token)
 
 
 def _spec_of(first: Any, second: Any) -> Any:
