@@ -143,6 +143,7 @@ MAPPED = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:vectorized_map repeats the op conv")
 @pytest.mark.parametrize("name", MAPPED)
 def test_a_vectorized_map_calls_its_function_once(name):
     x, calls = normal(5, 4, 4, 3), []
@@ -151,6 +152,23 @@ def test_a_vectorized_map_calls_its_function_once(name):
     assert len(calls) == 1
     for one, other in zip(*map(keras.tree.flatten, (found, expected)), strict=True):
         np.testing.assert_allclose(one, other, rtol=1e-5, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [
+        (
+            lambda x: keras.layers.GRU(1, kernel_initializer="ones", recurrent_initializer="ones")(x),
+            "recurrent",
+        ),
+        (lambda x: ops.conv(ops.ones((1, 3, 2)), x), "the op conv"),
+    ],
+)
+def test_a_vectorized_map_says_when_it_must_loop(function, words):
+    x = normal(3, 2, 2, 2)
+    with pytest.warns(UserWarning, match=words):
+        found = ops.vectorized_map(function, x)
+    np.testing.assert_allclose(found, ops.map(function, x), rtol=1e-5)
 
 
 @either_way

@@ -112,6 +112,7 @@ def test_a_custom_gradient_gets_all_upstream_gradients_at_once(run):
 
 
 @either_way
+@pytest.mark.filterwarnings("ignore:vectorized_map repeats its function")
 def test_a_custom_gradient_survives_a_branch_and_a_map(run):
     @ops.custom_gradient
     def rounded(x):

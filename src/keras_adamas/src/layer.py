@@ -2,7 +2,12 @@
 
 from typing import Any
 
-from keras_adamas.src.layer_methods import replace_method
+from adamas.errors import AdamasError
+
+try:
+    from keras_adamas.src.layer_methods import replace_method
+except (ImportError, AttributeError) as error:  # Keras would swallow these, and do without the fused kernels.
+    raise AdamasError(f"Adamas's back end cannot load its layers with this Keras: {error}") from error
 
 
 class BackendLayer:

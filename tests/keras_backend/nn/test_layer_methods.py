@@ -1,11 +1,13 @@
 """Each method that the back end replaces gives what Keras's own does."""
 
+import importlib
+import sys
 from unittest import mock
 
 import numpy as np
 import pytest
 
-from adamas import keras
+from adamas import AdamasError, keras
 from keras_adamas import GradientTape
 
 layers, ops = keras.layers, keras.ops
@@ -87,3 +89,10 @@ def test_time_distributed_takes_all_steps_at_once_unless_its_layer_mixes_rows(ma
     with mock.patch.object(layer.layer, "call", wraps=layer.layer.call) as call:
         np.testing.assert_allclose(layer(x, training=True), expected, atol=1e-6)
     assert call.call_count == calls
+
+
+def test_keras_cannot_drop_the_replacements_in_silence(monkeypatch):
+    monkeypatch.delitem(sys.modules, "keras_adamas.src.layer")
+    monkeypatch.setitem(sys.modules, "keras_adamas.src.layer_methods", None)
+    with pytest.raises(AdamasError, match="cannot load its layers"):
+        importlib.import_module("keras_adamas.src.layer")

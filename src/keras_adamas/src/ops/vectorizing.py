@@ -2,17 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Collection
 from typing import Any
 
 from keras.src import tree
+from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from adamas.compiler.row_inference import RULES
 from adamas.graph import ops, primitives, products, views
 from adamas.graph.composites import expand
-from adamas.graph.value import ELEMENTWISE, MAX_RANK, Value, parameter
+from adamas.graph.value import ELEMENTWISE, MAX_RANK, Value, cast, parameter
 from adamas.graph.walk import dependents, topological
 from keras_adamas.src import evaluation
+from keras_adamas.src.errors import in_layer
 from keras_adamas.src.operands import wrap
 from keras_adamas.src.ops import loops
 from keras_adamas.src.ops.branches import HeldUpdates
@@ -39,8 +42,10 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
     outputs = expand([x.value for x in tensors], training=False)
     order = topological([*outputs, *(x.value for x in held.state_mapping.values())])
     varying = dependents(order, stacks)
-    updates_vary = any(x.value in varying for x in held.state_mapping.values())
-    if not count or held.losses or updates_vary or not all(map(_can_be_stacked, varying)):
+    if not count or any(0 in value.shape for value in varying):
+        return loops.map(function, elements)
+    if obstacle := _obstacle(varying, held):
+        _warn_of_loop("its function", count, f"it {obstacle}")
         return loops.map(function, elements)
     for key, variable in held.variables.items():
         variable.assign(held.state_mapping[key])
@@ -52,8 +57,25 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
         return tree.map_structure(lambda x: None if x is None else wrap(next(found), x.dtype), results)
 
 
-def _can_be_stacked(value: Value) -> bool:
-    return value.op not in ("scan", "custom_gradient") and value.ndim < MAX_RANK and 0 not in value.shape
+def _obstacle(varying: Collection[Value], held: HeldUpdates) -> str | None:
+    """Return why the function cannot be stacked, if so, in words that follow "it"."""
+    found = {
+        "adds a loss": bool(held.losses),
+        "assigns each element's result": any(x.value in varying for x in held.state_mapping.values()),
+        "has a recurrent loop": any(value.op == "scan" for value in varying),
+        "has a custom gradient": any(value.op == "custom_gradient" for value in varying),
+        f"has a tensor of {MAX_RANK} axes": any(value.ndim >= MAX_RANK for value in varying),
+    }
+    return next(filter(found.get, found), None)
+
+
+def _warn_of_loop(what: str, count: int, reason: str) -> None:
+    if count > 1 and not in_symbolic_scope():
+        warnings.warn(
+            f"vectorized_map{in_layer()} repeats {what} for each of {count} elements, since {reason}. That "
+            "is slower to compile and to run than one pass.",
+            stacklevel=2,
+        )
 
 
 def _repeated(x: Value, count: int) -> Value:
@@ -102,9 +124,10 @@ def _stacked(value: Value, stacks: list[Value | None], count: int) -> Value:
         case "scatter" | "batched_matmul":
             inputs = [aligned(x, stack) for x, stack in pairs]
             return same_op(inputs, **({"axis": attrs["axis"] + 1} if "axis" in attrs else {}))
-    return (
-        _by_rows(value, stacks, count) if _is_row_wise(value, stacks) else _one_by_one(value, stacks, count)
-    )
+    if _is_row_wise(value, stacks):
+        return _by_rows(value, stacks, count)
+    _warn_of_loop(f"the op {value.op}", count, "that op cannot take these operands in a batch")
+    return _one_by_one(value, stacks, count)
 
 
 def _row_inputs(value: Value) -> set[int]:
@@ -130,4 +153,4 @@ def _by_rows(value: Value, stacks: list[Value | None], count: int) -> Value:
 def _one_by_one(value: Value, stacks: list[Value | None], count: int) -> Value:
     pairs = list(zip(value.inputs, stacks, strict=True))
     each = [value.with_inputs(x if stack is None else stack[n] for x, stack in pairs) for n in range(count)]
-    return ops.cast(ops.stack(each), value.dtype) if value.dtype != "float32" else ops.stack(each)
+    return cast(ops.stack(each), value.dtype)
