@@ -26,7 +26,7 @@ from keras_adamas.src import evaluation
 from keras_adamas.src.dtypes import canonical, is_float
 from keras_adamas.src.errors import unsupported
 from keras_adamas.src.leaves import has_numbers
-from keras_adamas.src.marks import Mark, Record, blocks_gradients, records_behind, unmarked as unmarked
+from keras_adamas.src.marks import Mark, Record, blocks_gradients, records_behind
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
 from keras_adamas.src.tensor import Tensor
 
@@ -169,8 +169,8 @@ def _check_source(source: object) -> None:
 
 def _upstreams(target: Any, factors: Any) -> list[tuple[Value, Value]]:
     outputs = [convert_to_tensor(each) for each in tree.flatten(target)]
-    if not all(is_float(output.dtype) for output in outputs):
-        raise AdamasError(f"Only floats have gradients, but the target is {outputs[0].dtype}.")
+    if others := [output.dtype for output in outputs if not is_float(output.dtype)]:
+        raise AdamasError(f"Only floats have gradients, but the target is {others[0]}.")
     given = [None] * len(outputs) if factors is None else [factors]
     if factors is not None and tree.is_nested(target):
         given = tree.flatten(factors)

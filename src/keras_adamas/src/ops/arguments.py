@@ -39,7 +39,7 @@ def checked_axis(op: str, axis: Any, rank: int) -> int:
     """Return an axis counted from the front."""
     axis = plain(op, axis)
     if not isinstance(axis, int) or not -rank <= axis < rank:
-        raise ArgumentError(f"In {op}, axis {axis} is out of bounds for an array of {rank} axes.")
+        raise ArgumentError(f"{op} got a tensor of {rank} axes, so axis {axis} is out of bounds.")
     return axis % rank
 
 

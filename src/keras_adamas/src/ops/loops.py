@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from keras.src import tree
-from keras.src.backend.common.backend_utils import canonicalize_axis
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 
 from adamas.graph import ops, primitives, views
@@ -14,6 +13,7 @@ from adamas.graph.value import Value
 from keras_adamas.src.errors import unsupported
 from keras_adamas.src.evaluation import is_tracing
 from keras_adamas.src.operands import convert_to_tensor, promote, wrap
+from keras_adamas.src.ops.arguments import checked_axis
 from keras_adamas.src.ops.branches import cond as choose
 from keras_adamas.src.tensor import Tensor, adopt
 
@@ -60,12 +60,9 @@ def _stacked(*entries: Any) -> Tensor | None:
 def scan(
     f: Function, init: Any, xs: Any = None, length: int | None = None, reverse: bool = False, unroll: int = 1
 ) -> tuple[Any, Any]:
-    if not callable(f):
-        raise TypeError(f"`f` should be a callable, but is {f!r}.")
-    if not isinstance(unroll, bool) and (not isinstance(unroll, int) or unroll < 1):
-        raise ValueError(f"`unroll` must be an positive integer or boolean, but is {unroll!r}.")
+    """`unroll` is a hint, which changes nothing here."""
     if xs is None and length is None:
-        raise ValueError("Got no `xs` to scan over and `length` not provided.")
+        raise ValueError("scan cannot tell how many turns to take. Give it `xs` or `length`.")
     carry, xs = as_tensors(init), as_tensors(xs)
     length = leading_length(xs, length)
     _check_turns("scan or map", length)
@@ -135,13 +132,11 @@ def while_loop(cond: Function, body: Function, loop_vars: Any, maximum_iteration
 
 def associative_scan(f: Function, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
     """Combine neighbours, scan those pairs, and fill in the rest. That takes few ops for any length."""
-    if not callable(f):
-        raise TypeError(f"`f` should be a callable, but is {f!r}.")
     flat = [convert_to_tensor(x) for x in tree.flatten(elems)]
-    axis = canonicalize_axis(axis, flat[0].ndim)
+    axis = checked_axis("associative_scan", axis, flat[0].ndim)
     if len({x.shape[axis] for x in flat}) > 1:
         shapes = [x.shape for x in flat]
-        raise ValueError(f"Inputs to associative_scan must have the same first dimension, but have {shapes}.")
+        raise ValueError(f"associative_scan needs one length along axis {axis}, but got the shapes {shapes}.")
 
     def part(xs: Sequence[Tensor], start: int | None, stop: int | None, step: int = 1) -> list[Tensor]:
         return [wrap(views.sliced(x.value, axis, (start, stop, step)), x.dtype) for x in xs]

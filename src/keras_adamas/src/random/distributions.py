@@ -67,12 +67,8 @@ def binomial(shape: Any, counts: Any, probabilities: Any, dtype: Any = None, see
     streams, shape = Streams(seed), as_shape(shape)
     n, given = (ops.stop_gradient(value_of(each, "float32")) for each in (counts, probabilities))
     n, p = ops.floor(n), ops.minimum(given, 1 - given)  # The rarer outcome is counted.
-    narrow, wide = (
-        _narrow_binomial(streams.positive(shape), n, p),
-        _wide_binomial(streams.normal(shape), n, p),
-    )
+    narrow = _narrow_binomial(streams.positive(shape), n, p)
+    wide = _wide_binomial(streams.normal(shape), n, p)
     rarer = ops.clip(ops.where(n * p * (1 - p) <= _MAX_VARIANCE, narrow, wide), 0, n)
-    return wrap(
-        ops.where((p >= 0) & (n >= 0), ops.where(given > 0.5, n - rarer, rarer), float("nan")),
-        canonical(dtype),
-    )
+    successes = ops.where(given > 0.5, n - rarer, rarer)
+    return wrap(ops.where((p >= 0) & (n >= 0), successes, float("nan")), canonical(dtype))

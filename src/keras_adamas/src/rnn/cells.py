@@ -58,10 +58,8 @@ def inner_loop(
     last = finals[0]
     if mask is not None and layer.zero_output_for_mask:
         is_real = given["mask"][..., None]
-        outputs, last = (
-            ops.where(is_real, outputs, 0),
-            ops.where(is_real[:, 0 if how.backwards else -1], last, 0),
-        )
+        outputs = ops.where(is_real, outputs, 0)
+        last = ops.where(is_real[:, 0 if how.backwards else -1], last, 0)
     as_tensor = partial(wrap, dtype=cell.compute_dtype)
     return (
         as_tensor(last),

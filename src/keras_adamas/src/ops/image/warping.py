@@ -151,7 +151,7 @@ def compute_homography_matrix(start_points: Any, end_points: Any) -> Tensor:
             raise AdamasError(f"{name} must have the shape (4, 2) or (rows, 4, 2), but got {points.shape}.")
     if start.shape != end.shape:
         raise AdamasError(
-            f"start_points and end_points must have the same shape, not {start.shape} and {end.shape}."
+            f"Each start point needs an end point, but their shapes are {start.shape} and {end.shape}."
         )
 
     def basis(points: Value) -> tuple[Value, Value, Value]:

@@ -110,7 +110,7 @@ def cholesky_inverse(a: Any, upper: bool = False) -> Any:
 
 def qr(x: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete"):
-        raise ArgumentError(f"qr has no mode {mode!r}. Expected one of {{'reduced', 'complete'}}.")
+        raise ArgumentError(f'The mode of qr is "reduced" or "complete", but got {mode!r}.')
     on_host: Any = np.linalg.qr
     return _either("qr", partial(on_host, mode=mode), partial(unrolled.qr, mode=mode), _matrices("qr", x))
 

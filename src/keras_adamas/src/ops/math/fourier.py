@@ -86,7 +86,7 @@ def _resized(x: Value, length: int) -> Value:
 
 def _parts(x: Any, rank: int = 1) -> Pair:
     if not isinstance(x, tuple | list) or len(x) != 2:
-        raise ArgumentError("Input `x` should be a tuple of two tensors: its real and imaginary parts.")
+        raise ArgumentError("A complex signal is given as the pair (real, imaginary).")
     real, imag = map(convert_to_tensor, x)
     if real.shape != imag.shape or real.ndim < rank or not (is_float(real.dtype) and is_float(imag.dtype)):
         raise ArgumentError(
@@ -143,21 +143,17 @@ def _window(window: Any, sequence_length: int, fft_length: int) -> Tensor:
     """Return a window in the middle of `fft_length` zeros."""
     if fft_length < sequence_length:
         raise ArgumentError(
-            f"`fft_length` must equal or larger than `sequence_length`, but {fft_length} < {sequence_length}."
+            f"A frame of sequence_length={sequence_length} does not fit in fft_length={fft_length}."
         )
     if window is None:
         return knp.ones(fft_length, "float32")
     if isinstance(window, str):
         if window not in _WINDOWS:
-            raise ArgumentError(
-                f'If a string is passed to `window`, it is "hann" or "hamming", not {window!r}.'
-            )
+            raise ArgumentError(f'A window is "hann", "hamming", an array or None, but got {window!r}.')
         window = _WINDOWS[window](sequence_length + 1)[:-1] if sequence_length > 1 else [1]
     weights, spare = convert_to_tensor(window, "float32"), fft_length - sequence_length
     if weights.shape != (sequence_length,):
-        raise ArgumentError(
-            f"The shape of `window` must be equal to ({sequence_length},), not {weights.shape}."
-        )
+        raise ArgumentError(f"A window needs {sequence_length} weights, but has the shape {weights.shape}.")
     return knp.pad(weights, [(spare // 2, spare - spare // 2)])
 
 
@@ -171,7 +167,7 @@ def stft(
 ) -> tuple[Tensor, ...]:
     signal = convert_to_tensor(x)
     if signal.dtype != "float32":
-        raise TypeError(f"stft takes `float32` or `float64`, but got {signal.dtype}.")
+        raise TypeError(f"stft takes float32, but got {signal.dtype}. Convert it with `cast`.")
     weights = _window(window, sequence_length, fft_length)
     if center:
         signal = knp.pad(signal, [(0, 0)] * (signal.ndim - 1) + [(fft_length // 2,) * 2], "reflect")
@@ -192,10 +188,8 @@ def istft(
     center: bool = True,
 ) -> Tensor:
     count = _parts(x, 2)[0].shape[-2]
-    weights, total = (
-        _window(window, sequence_length, fft_length).value,
-        fft_length + sequence_stride * (count - 1),
-    )
+    weights = _window(window, sequence_length, fft_length).value
+    total = fft_length + sequence_stride * (count - 1)
 
     def overlapped(frames: Value) -> Value:
         leading = frames.shape[:-2]

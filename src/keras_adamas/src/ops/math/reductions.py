@@ -43,10 +43,8 @@ def _by_segment(op: str, reduction: str | None, neutral: Callable[[str], float])
         if not tensor.size or not count:
             return start
         ids = knp.reshape(ids, (-1, *[1] * (tensor.ndim - 1)))
-        places, kept = (
-            checked_indices(knp.maximum(ids, 0), count, wraps=False),
-            knp.where(ids < 0, filler, tensor),
-        )
+        places = checked_indices(knp.maximum(ids, 0), count, wraps=False)
+        kept = knp.where(ids < 0, filler, tensor)
         if reduction is None:
             return wrap(_products_at(start.value, places, kept.value), tensor.dtype)
         return wrap(ops.put_along_axis(start.value, places, kept.value, 0, reduction), tensor.dtype)

@@ -1,6 +1,5 @@
 """The convolutions, of sequences, images and volumes."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -17,12 +16,10 @@ from adamas.nn.layers.spatial.windows import conv_window, padded_window, padding
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
 from keras_adamas.src.ops.arguments import plain
-from keras_adamas.src.ops.nn.layouts import slide
+from keras_adamas.src.ops.nn.layouts import Lengths, slide
 from keras_adamas.src.tensor import Tensor
 
 __all__ = ["conv", "conv_transpose", "depthwise_conv", "separable_conv"]
-
-Lengths = int | Sequence[int]
 
 
 def _window(x: Value, kernel: Value, strides: Lengths, dilation_rate: Lengths) -> Window:

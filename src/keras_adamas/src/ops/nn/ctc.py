@@ -85,10 +85,8 @@ def _beam(scores: Array, blank: int, width: int) -> list[tuple[Path, float]]:
     paths: list[Path] = [()]
     after_blank, after_label = np.zeros(1), np.full(1, -np.inf)
     for now in scores:
-        totals, lasts = (
-            np.logaddexp(after_blank, after_label),
-            [path[-1] if path else blank for path in paths],
-        )
+        totals = np.logaddexp(after_blank, after_label)
+        lasts = [path[-1] if path else blank for path in paths]
         longer = totals[:, None] + now
         longer[range(len(paths)), lasts] = after_blank + now[lasts]  # A label repeats only after a blank.
         longer[:, blank] = -np.inf

@@ -1,6 +1,6 @@
 """Keras's two data formats. The graph's ops on sequences, images and volumes take the channels last."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from keras.src.backend.config import standardize_data_format
 
@@ -8,6 +8,9 @@ from adamas.errors import AdamasError
 from adamas.graph import ops, primitives
 from adamas.graph.rows import by_rows
 from adamas.graph.value import Value
+
+Lengths = int | Sequence[int]
+"""One length for each spatial axis, or one for them all."""
 
 
 def is_channels_first(data_format: str | None) -> bool:

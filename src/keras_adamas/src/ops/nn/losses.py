@@ -31,7 +31,7 @@ __all__ = [
 def _check_same_shape(target: Value, output: Value) -> None:
     if target.shape != output.shape:
         raise AdamasError(
-            f"The `target` and `output` must have the same shape, but have {target.shape} and {output.shape}."
+            f"A loss's operands must have the same shape, but have {target.shape} and {output.shape}."
         )
 
 
@@ -41,7 +41,7 @@ def _clipped(probabilities: Value) -> Value:
 
 def _classes_last(x: Value, axis: int) -> Value:
     if not x.shape:
-        raise AdamasError("The `output` must be at least rank 1, since it needs an axis of classes.")
+        raise AdamasError("This loss needs an axis of classes, but the output is a single number.")
     return ops.moveaxis(x, axis, -1)
 
 
@@ -73,8 +73,8 @@ def sparse_categorical_crossentropy(
         given = ops.squeeze(given, axis)
     if given.shape != p.shape[:-1]:
         raise AdamasError(
-            f"The `target` and `output` must have the same shape but for the classes. The labels have "
-            f"{given.shape}, and need {p.shape[:-1]}. For one-hot targets, use categorical_crossentropy."
+            f"Labels must have the same shape as the output without its classes, {p.shape[:-1]}, but have "
+            f"{given.shape}. For one-hot targets, use categorical_crossentropy."
         )
     labels = given.astype("int32")[..., None]
     if (z := _logits(p, from_logits)) is not None:
@@ -82,14 +82,8 @@ def sparse_categorical_crossentropy(
     else:
         is_label = ops.equal(primitives.positions(p.shape[-1]), labels)
         losses = -ops.sum(ops.where(is_label, _log_probabilities(p), 0), -1)
-    return wrap(
-        with_check(
-            "label",
-            is_whole_within(given if given.dtype == "float32" else labels[..., 0], 0, p.shape[-1]),
-            losses,
-        ),
-        dtype,
-    )
+    is_valid = is_whole_within(given if given.dtype == "float32" else labels[..., 0], 0, p.shape[-1])
+    return wrap(with_check("label", is_valid, losses), dtype)
 
 
 @checking_arguments

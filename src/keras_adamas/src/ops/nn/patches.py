@@ -13,12 +13,10 @@ from adamas.graph.gradients import gradients
 from adamas.graph.value import Value, parameter
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, wrap
-from keras_adamas.src.ops.nn.layouts import is_channels_first
+from keras_adamas.src.ops.nn.layouts import Lengths, is_channels_first
 from keras_adamas.src.tensor import Tensor
 
 __all__ = ["depth_to_space", "fold", "space_to_depth", "unfold"]
-
-Lengths = int | Sequence[int]
 
 
 def _unfolded(x: Value, kernel_size: Lengths, dilation: Lengths, padding: Lengths, stride: Lengths) -> Value:

@@ -1,6 +1,5 @@
 """The pools, of sequences, images and volumes."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,12 +15,10 @@ from adamas.nn.layers.spatial.windows import padded_window, padding_mode, window
 from keras_adamas.src.errors import checking_arguments
 from keras_adamas.src.operands import promote, wrap
 from keras_adamas.src.ops.arguments import plain
-from keras_adamas.src.ops.nn.layouts import slide, with_channels_last
+from keras_adamas.src.ops.nn.layouts import Lengths, slide, with_channels_last
 from keras_adamas.src.tensor import Tensor
 
 __all__ = ["adaptive_average_pool", "adaptive_max_pool", "average_pool", "max_pool"]
-
-Lengths = int | Sequence[int]
 
 
 def _pooled(

@@ -73,9 +73,7 @@ def split(x: Any, indices_or_sections: Any, axis: Any = 0) -> list[Tensor]:
 @checking_arguments
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Tensor:
     if constant_values is not None and mode != "constant":
-        raise ArgumentError(
-            f"Argument `constant_values` can only be provided when `mode == 'constant'`, not with {mode!r}."
-        )
+        raise ArgumentError(f"Padding in the mode {mode!r} has no use for constant_values. Leave them out.")
     tensor, widths = convert_to_tensor(x), plain("pad", pad_width)
     if np.ndim(constant_values) or (mode == "constant" and not tensor.size):
         return _joined_to_fillers(tensor, widths, 0 if constant_values is None else constant_values)

@@ -66,14 +66,8 @@ def moveaxis(x: Any, source: Any, destination: Any) -> Tensor:
 def _flipped(x: Value, axis: Any) -> Value:
     """Two flips cancel. A Bidirectional layer flips back what its backward layer has flipped."""
     y = ops.flip(x, axis)
-    return (
-        x.inputs[0]
-        if x.op == y.op == "slice"
-        and x.attrs == y.attrs
-        and y.inputs[0] is x
-        and x.inputs[0].shape == x.shape
-        else y
-    )
+    is_same_slice = x.op == y.op == "slice" and x.attrs == y.attrs and y.inputs[0] is x
+    return x.inputs[0] if is_same_slice and x.inputs[0].shape == x.shape else y
 
 
 def flip(x: Any, axis: Any = None) -> Tensor:
@@ -122,10 +116,7 @@ def roll(x: Any, shift: Any, axis: Any = None) -> Tensor:
 def rot90(array: Any, k: Any = 1, axes: Any = (0, 1)) -> Tensor:
     tensor, turns, axes = convert_to_tensor(array), plain("rot90", k) % 4, plain("rot90", axes)
     if tensor.ndim < 2 or len(axes) != 2 or axes[0] % tensor.ndim == axes[1] % tensor.ndim:
-        raise ArgumentError(
-            f"Invalid axes {axes} for the shape {tensor.shape}: rot90 turns a tensor of at least 2 "
-            "dimensions, in the plane of two different ones."
-        )
+        raise ArgumentError(f"rot90 needs two different axes of the shape {tensor.shape}, but got {axes}.")
     flipped = flip(tensor, [(), axes[1], axes, axes[0]][turns])
     return swapaxes(flipped, *axes) if turns % 2 else flipped
 

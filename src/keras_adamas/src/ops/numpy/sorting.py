@@ -50,7 +50,7 @@ def searchsorted(sorted_sequence: Any, values: Any, side: str = "left") -> Tenso
     (line, wanted), _ = promote(sorted_sequence, values)
     if line.ndim != 1:
         raise ArgumentError(
-            f"searchsorted only supports 1-D sorted sequences, but got the shape {line.shape}. "
+            f"searchsorted searches one vector, but got the shape {line.shape}. "
             "For several, use vectorized_map."
         )
     if not line.size or not wanted.size:
