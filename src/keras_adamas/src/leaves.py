@@ -2,14 +2,9 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
-from numpy.typing import NDArray
-
-from adamas.devices.base import Device, Memory
+from adamas.devices.base import Array, Device, Memory
 from adamas.graph.value import Elements, Value, constant
-
-Array = NDArray[Any]
 
 _MAX_HASHED_SIZE = 1024
 _serials = itertools.count()

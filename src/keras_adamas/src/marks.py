@@ -14,10 +14,11 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from adamas.devices.base import Array
 from adamas.graph import primitives
 from adamas.graph.value import Value
 from adamas.graph.walk import topological
-from keras_adamas.src.leaves import Array, Held, has_numbers
+from keras_adamas.src.leaves import Held, has_numbers
 
 _serials = itertools.count()
 

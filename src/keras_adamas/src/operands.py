@@ -7,13 +7,14 @@ import numpy as np
 from keras.src.backend import config
 from keras.src.backend.common import KerasTensor, KerasVariable, dtypes as keras_dtypes
 
+from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.graph import ops
 from adamas.graph.dtypes import converted
 from adamas.graph.value import Value, constant
 from keras_adamas.src.dtypes import CARRIERS, DType, canonical, carried, floating, is_float, is_integer
 from keras_adamas.src.errors import unsupported
-from keras_adamas.src.leaves import Array, literal
+from keras_adamas.src.leaves import literal
 from keras_adamas.src.tensor import Tensor, adopt
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from keras.src.backend.common import KerasTensor
 
-from adamas.graph.methods import UnsupportedError
+from adamas.graph import methods
 
 if TYPE_CHECKING:
     from keras_adamas.src.tensor import Tensor
@@ -51,7 +51,7 @@ def _reduction(name: str) -> Method:
         x: Tensor, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, ddof: int = 0
     ) -> Tensor:
         if out is not None:
-            raise UnsupportedError(f"{name} cannot write to `out`, since tensors are immutable.")
+            raise methods.UnsupportedError(f"{name} cannot write to `out`, since tensors are immutable.")
         result = _op(name)(x if dtype is None else x.astype(dtype), axis, keepdims)
         if ddof:
             count = x.size // max(result.size, 1)
@@ -118,7 +118,7 @@ class Operators:
         return other // self, other % self
 
     def __setitem__(self, *_: object) -> NoReturn:
-        raise UnsupportedError(
+        raise methods.UnsupportedError(
             "A tensor cannot be changed in place. Make another with ops.where, ops.slice_update or "
             "ops.scatter_update, or change a copy from ops.convert_to_numpy."
         )

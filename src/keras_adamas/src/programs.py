@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from adamas.compiler.plan import Computation
-from adamas.devices.base import Device, Memory, Program
+from adamas.devices.base import Array, Device, Memory, Program
 from adamas.devices.cache import building
 from adamas.graph.attention.nodes import FUSED
 from adamas.graph.composites import expand
@@ -20,7 +20,7 @@ from adamas.graph.interpreter import interpret_in_float32
 from adamas.graph.value import Elements, Value, name_of, parameter
 from adamas.graph.walk import substitute, topological
 from adamas.tracing.step import Item, RecentItems, named_results
-from keras_adamas.src.leaves import Array, Held, held
+from keras_adamas.src.leaves import Held, held
 from keras_adamas.src.marks import unmarked
 
 _SECONDS_TO_INTERPRET_AN_OP = 1e-5

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from adamas.devices.base import Array
 from adamas.graph.value import Shape, Value
 from keras_adamas.src import evaluation
 from keras_adamas.src.dtypes import CARRIERS, DType, canonical
-from keras_adamas.src.leaves import Array, are_known, has_numbers, held
+from keras_adamas.src.leaves import are_known, has_numbers, held
 from keras_adamas.src.operators import Operators
 
 

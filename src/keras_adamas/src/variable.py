@@ -8,9 +8,9 @@ from typing import Any, Protocol
 
 from keras.src.backend.common import KerasVariable
 
+from adamas.devices.base import Array
 from keras_adamas.src.errors import unsupported
 from keras_adamas.src.evaluation import evaluate
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.scopes import chosen_device_name
 from keras_adamas.src.storage import Storage

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from keras.src import tree
 
+from adamas.devices.base import Array
 from adamas.errors import AdamasError
 from adamas.formats.native.network_json import round_trip
 from adamas.graph import ops
@@ -22,7 +23,6 @@ from adamas.nn.assembly import unique_names
 from adamas.nn.network import LayerRecord, Network, Port, Role, WeightSpec, input_value, weight_value
 from keras_adamas.src.conversion.batching import Batcher, with_rows
 from keras_adamas.src.conversion.tracing import Inference, trace_inference
-from keras_adamas.src.leaves import Array
 
 _ALONE = "An Adamas model computes each row alone."
 

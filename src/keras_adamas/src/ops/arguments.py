@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from keras.src.backend.common import KerasVariable
 
+from adamas.devices.base import Array
 from adamas.graph.value import Shape
 from keras_adamas.src.errors import ArgumentError, TracedError, in_layer
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.tensor import Tensor
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from adamas.devices.base import Array
 from keras_adamas.src.dtypes import floating
 from keras_adamas.src.errors import ArgumentError, in_layer, unsupported
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.marks import records_behind
 from keras_adamas.src.operands import convert_to_tensor, result_type
 from keras_adamas.src.tensor import Tensor

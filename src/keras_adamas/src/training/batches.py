@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from adamas.devices.base import Array
 from adamas.tracing.trees import flatten, map_leaves
 from keras_adamas.src.dtypes import CARRIERS, DType, canonical
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.tensor import Tensor, adopt
 
@@ -17,15 +17,17 @@ _AS_THEY_ARE = {np.dtype(name): canonical(name) for name, carrier in CARRIERS.it
 _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 
 
-def plain(tree: Any) -> Any:
+def with_builtin_nodes(tree: Any) -> Any:
     """Return a nesting with Python's own dictionaries and lists in place of other kinds."""
     if isinstance(tree, np.ndarray):
         return tree
     if isinstance(tree, tuple):
-        return getattr(tree, "_make", tuple)([plain(child) for child in tree])
+        return getattr(tree, "_make", tuple)([with_builtin_nodes(child) for child in tree])
     if isinstance(tree, list):
-        return [plain(child) for child in tree]
-    return {key: plain(child) for key, child in tree.items()} if isinstance(tree, Mapping) else tree
+        return [with_builtin_nodes(child) for child in tree]
+    return (
+        {key: with_builtin_nodes(child) for key, child in tree.items()} if isinstance(tree, Mapping) else tree
+    )
 
 
 def _carried(leaf: object) -> tuple[Array, DType]:
@@ -47,7 +49,7 @@ class Batch:
     __slots__ = ("_structure", "_tree", "arrays", "dtypes")
 
     def __init__(self, data: Any) -> None:
-        self._tree = plain(data)
+        self._tree = with_builtin_nodes(data)
         leaves: list[Any] = []
         self._structure = flatten(self._tree, leaves), tuple([leaf is None for leaf in leaves])
         pairs = [_carried(leaf) for leaf in leaves if leaf is not None]

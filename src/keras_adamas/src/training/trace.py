@@ -18,7 +18,7 @@ from keras_adamas.src.marks import unmarked
 from keras_adamas.src.operands import convert_to_tensor
 from keras_adamas.src.storage import VariableStore
 from keras_adamas.src.tensor import Tensor, adopt
-from keras_adamas.src.training.batches import Batch, plain
+from keras_adamas.src.training.batches import Batch, with_builtin_nodes
 from keras_adamas.src.training.data_checks import DataChecks
 from keras_adamas.src.variable import ACTIVE_STEP, Variable
 
@@ -35,7 +35,9 @@ class Reading(Enum):
 
 def as_tensors(results: Any) -> Any:
     """Return what a step returned, with a tensor for each leaf that is not None."""
-    return map_leaves(lambda leaf: None if leaf is None else convert_to_tensor(leaf), plain(results))
+    return map_leaves(
+        lambda leaf: None if leaf is None else convert_to_tensor(leaf), with_builtin_nodes(results)
+    )
 
 
 class StepTrace(Trace):

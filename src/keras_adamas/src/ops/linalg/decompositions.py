@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from adamas.devices.base import Array
 from keras_adamas.src.dtypes import floating
 from keras_adamas.src.errors import ArgumentError, unsupported
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor, promote, wrap
 from keras_adamas.src.ops.arguments import plain
 from keras_adamas.src.ops.linalg import unrolled

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from adamas.devices.base import Array
 from adamas.graph import ops
 from adamas.graph.value import Value, array_constant
 from keras_adamas.src.dtypes import is_float
 from keras_adamas.src.errors import ArgumentError
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor, value_of, wrap
 from keras_adamas.src.ops import numpy as knp
 from keras_adamas.src.ops.arguments import plain

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from adamas.arguments import one_of
+from adamas.devices.base import Array
 from adamas.graph import ops, primitives, views
 from adamas.graph.ops.indexing.checks import is_whole_within
 from adamas.graph.recurrence import scans
@@ -12,7 +13,6 @@ from adamas.graph.row_checks import with_check
 from adamas.graph.rows import by_rows
 from adamas.graph.value import Value
 from keras_adamas.src.errors import checking_arguments, unsupported
-from keras_adamas.src.leaves import Array
 from keras_adamas.src.operands import convert_to_tensor, known, value_of, wrap
 from keras_adamas.src.tensor import Tensor
 
