@@ -198,3 +198,16 @@ def test_the_globals_of_a_named_library_are_not_followed(tmp_path):
     library["table"][0] = 2
     assert as_users.have_changed()
     assert not as_library.have_changed()
+
+
+def test_an_attribute_that_only_a_helper_names_is_seen():
+    settings = SimpleNamespace(rate=1.0, unread=0)
+
+    def helper(options, x):
+        return x * options.rate
+
+    captures = Captures([lambda x: helper(settings, x)])
+    settings.unread = 1
+    assert not captures.have_changed()
+    settings.rate = 2.0
+    assert captures.have_changed()

@@ -72,12 +72,16 @@ class Captures:
         """For each random generator that they can reach, a function that returns its state."""
         self._seen: dict[tuple[int, frozenset[str]], object] = {}
         self._arrays: set[int] = set()
-        self._pending = [(function, _attributes_in(passed_to)) for function in functions]
+        self._pending = [(function, self._attributes_in(passed_to)) for function in functions]
         while self._pending:
             self._visit(*self._pending.pop())
 
     def have_changed(self) -> bool:
         return not all_hold(self.guards)
+
+    def reached(self) -> Iterable[object]:
+        """Return the objects that the functions lead to. One may come several times."""
+        return self._seen.values()
 
     def generator_states(self) -> bytes:
         """Return something that changes whenever one of the functions' random generators is drawn from."""
@@ -109,10 +113,11 @@ class Captures:
         elif state := _state_reader(value):
             self._generators.append(state)
         elif kind is MethodType:
-            used = _attributes_in(value.__func__) | {getattr(value, "__name__", "")}
+            used = self._attributes_in(value.__func__) | {getattr(value, "__name__", "")}
             self._pending += [(value.__func__, attributes), (value.__self__, used)]
         elif issubclass(kind, partial):
-            self._pending.append(((value.func, value.args, value.keywords), _attributes_in(value.func)))
+            parts = value.func, value.args, value.keywords
+            self._pending.append((parts, self._attributes_in(value.func)))
         elif issubclass(kind, tuple):
             self._pending += [(item, attributes) for item in value]
         else:
@@ -145,16 +150,30 @@ class Captures:
         code = function.__code__
         if code.co_filename.startswith(_OWN_FOLDERS):
             return
-        names = _names_of(code)
-        cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
-        variables = {name: partial(function.__globals__.get, name, _MISSING) for name in names.globals}
-        for name, read in (variables | {name: partial(_contents, cell) for name, cell in cells}).items():
+        names, attributes = _names_of(code), self._attributes_in(function)
+        for name, read in _variables_of(function).items():
             if _is_array(read()):
                 follow = name in names.read_in_full
             else:  # Following a library's globals would lead through much of NumPy.
                 follow = name in code.co_freevars or not self._is_installed(code)
-            self._watch(read, names.attributes, follow=follow)
-        self._pending.append(((function.__defaults__, function.__kwdefaults__), names.attributes))
+            self._watch(read, attributes, follow=follow)
+        self._pending.append(((function.__defaults__, function.__kwdefaults__), attributes))
+
+    def _attributes_in(self, function: Any) -> frozenset[str]:
+        """Return the attributes that a function names, or the user's helpers that it may pass objects to."""
+        attributes: set[str] = set()
+        functions = [function.__func__ if type(function) is MethodType else function]
+        for each in functions:  # The list grows while it is read.
+            bare = inspect.unwrap(each)
+            if isinstance(code := getattr(bare, "__code__", None), CodeType):
+                attributes |= _names_of(code).attributes
+            if self._is_users_function(bare):
+                named = [read() for read in _variables_of(bare).values()]
+                functions += [x for x in named if self._is_users_function(x) and x not in functions]
+        return frozenset(attributes)
+
+    def _is_users_function(self, value: Any) -> bool:
+        return type(value) is FunctionType and not self._is_installed(value.__code__)
 
     def _visit_attributes(self, owner: Any, attributes: frozenset[str]) -> None:
         is_class = issubclass(type(owner), type)
@@ -173,7 +192,7 @@ class Captures:
             elif isinstance(member, FunctionType | property | classmethod | staticmethod):
                 method = member.fget if isinstance(member, property) else getattr(member, "__func__", member)
                 if name == "__call__" or not self._is_installed(getattr(method, "__code__", None)):
-                    self._pending += [(method, attributes), (owner, _attributes_in(method))]
+                    self._pending += [(method, attributes), (owner, self._attributes_in(method))]
             elif name in inherited and name != "__call__":
                 self._watch(partial(inherited.get, name, _MISSING), attributes)
                 self._watch(partial(own.get, name, _MISSING), attributes)
@@ -215,9 +234,12 @@ def _names_of(code: CodeType) -> _Names:
     return _Names(frozenset(global_names), frozenset(attributes), frozenset(read_in_full))
 
 
-def _attributes_in(function: Any) -> frozenset[str]:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    return _names_of(code).attributes if isinstance(code, CodeType) else frozenset()
+def _variables_of(function: FunctionType) -> dict[str, Callable[[], object]]:
+    """Return a reader for each global and closure variable that a function names."""
+    code = function.__code__
+    cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
+    variables = {name: partial(function.__globals__.get, name, _MISSING) for name in _names_of(code).globals}
+    return {**variables, **{name: partial(_contents, cell) for name, cell in cells}}
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:

@@ -28,7 +28,7 @@ from keras_adamas.src.conversion import Convertible
 from keras_adamas.src.output_spec import compute_output_spec
 from keras_adamas.src.tape import GradientTape
 from keras_adamas.src.training.batches import Batch
-from keras_adamas.src.training.callbacks import need_each_batch
+from keras_adamas.src.training.callbacks import may_change_data, need_each_batch
 from keras_adamas.src.training.calls import CompiledCalls
 from keras_adamas.src.training.feed import Feed
 from keras_adamas.src.training.step_function import SharedBySteps, StepFunction, joined
@@ -270,6 +270,8 @@ class Trainer(Convertible, BaseTrainer):
         """Yield the results of each run of steps, after the callbacks have seen them."""
         begin, end = (getattr(callbacks, f"on_{mode}_batch_{when}") for when in ("begin", "end"))
         may_join = self._may_join(mode, callbacks)
+        if may_change_data(callbacks):
+            feed.read_again()
         with feed.catch_stop_iteration():
             for first, last, batches in feed.runs(may_join=may_join):
                 begin(first)

@@ -126,3 +126,45 @@ def test_a_stateless_scopes_weights_count_only_inside_it():
     with keras.StatelessScope([(model.weights[0], KERNEL * 2)]):
         np.testing.assert_allclose(model.predict(X[:4]), X[:4] @ KERNEL * 2, rtol=1e-5)
     np.testing.assert_allclose(model.predict(X[:4]), X[:4] @ KERNEL, rtol=1e-5)
+
+
+class Scale:
+    factor = 1.0
+
+    def __call__(self, x):
+        return x * self.factor
+
+
+def test_a_callable_object_in_a_layer_is_the_users_code():
+    model = keras.Sequential([keras.layers.Activation(scale := Scale())])
+    for factor in range(1, 6):
+        scale.factor = factor
+        np.testing.assert_allclose(model(X[:4]), X[:4] * factor)
+
+
+def test_a_changed_constraint_is_seen():
+    model = linear()
+    model.weights[0].constraint = constraint = keras.constraints.MaxNorm(100.0)
+    model.train_on_batch(X[:4], Y[:4])
+    constraint.max_value = 0.1
+    model.train_on_batch(X[:4], Y[:4])
+    assert np.linalg.norm(model.get_weights()[0]) == pytest.approx(0.1, rel=1e-5)
+
+
+def test_an_array_of_a_layer_that_only_a_metric_names_is_seen():
+    rescaling = keras.layers.Rescaling(np.ones(1, "float32"))
+    model = linear(metrics=[lambda targets, _: rescaling(targets)])
+    model.test_on_batch(X[:4], Y[:4])
+    rescaling.scale *= 2
+    assert model.test_on_batch(X[:4], Y[:4])[1] == pytest.approx(2 * Y[:4].mean(), rel=1e-5)
+
+
+def test_arrays_that_a_callback_changes_in_place_are_read_again():
+    x, y = X.copy(), Y.astype("float64")  # Only one of them has to be converted.
+
+    def reverse(*_):
+        x[:], y[:] = x[::-1], y[::-1]
+
+    model = linear()
+    fit(model, x, y, epochs=2, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=reverse)])
+    assert_kernel(model, trained(batches() + batches(range(9, -1, -1)))[0])

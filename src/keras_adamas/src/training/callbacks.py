@@ -1,8 +1,24 @@
-"""Finding out whether any callback needs to see every batch."""
+"""Finding out what the callbacks need: to see every batch, or to have the data read again."""
 
 from typing import Any
 
-from keras.src.callbacks import BackupAndRestore, Callback, CallbackList, ModelCheckpoint, ProgbarLogger
+from keras.src.callbacks import (
+    BackupAndRestore,
+    Callback,
+    CallbackList,
+    LambdaCallback,
+    ModelCheckpoint,
+    ProgbarLogger,
+)
+
+from keras_adamas.src.training.settings import is_keras
+
+
+def may_change_data(callbacks: Any) -> bool:
+    """Return whether any is the user's own, which may shuffle, relabel or reweight the arrays in place."""
+    if type(callbacks) is CallbackList:
+        return any(map(may_change_data, callbacks.callbacks))
+    return isinstance(callbacks, LambdaCallback) or not is_keras(callbacks)
 
 
 def need_each_batch(callbacks: Any, mode: str) -> bool:

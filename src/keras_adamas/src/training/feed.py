@@ -30,8 +30,12 @@ class Arrays:
 
     def __init__(self, adapter: ArrayDataAdapter) -> None:
         self._adapter = adapter
-        self.whole = Batch(tree.map_structure(_as_keras_reads, adapter._inputs, none_is_leaf=False))
         self.rows, self.batch_size = int(adapter._num_samples), int(adapter.batch_size)
+        self.read()
+
+    def read(self) -> None:
+        """Take the user's arrays as they are now. Some are copied, to another type or to a device."""
+        self.whole = Batch(tree.map_structure(_as_keras_reads, self._adapter._inputs, none_is_leaf=False))
         self.are_checked = False
         """Whether a step's `DataChecks` have been applied to all the rows."""
         self._tables: dict[str, list[Memory]] = {}
@@ -111,6 +115,10 @@ class Feed(EpochIterator):
 
     def _get_iterator(self) -> Any:
         return Cursor(self._arrays) if self._arrays else self.data_adapter.get_numpy_iterator()
+
+    def read_again(self) -> None:
+        if self._arrays:
+            self._arrays.read()
 
     def first_batch(self) -> Batch:
         if self._arrays:
