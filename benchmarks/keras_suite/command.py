@@ -32,7 +32,10 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "--work", type=Path, default=ROOT / "build/keras_suite", help="the folder for the tests and results"
+        "--work",
+        type=Path,
+        default=ROOT / ".pytest_cache/keras_suite",
+        help="the folder for the tests and results",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("prepare").add_argument("checkout", type=Path)

@@ -6,7 +6,8 @@ import zlib
 FOLDERS = ("layers", "losses", "metrics", "optimizers", "models", "trainers")
 
 LEFT_OUT = {
-    "sparse": r"sparse(?!_?categorical|_?top_?k)",
+    # The "true" that ends a case of Discretization is its argument `sparse`.
+    "sparse": r"sparse(?!_?categorical|_?top_?k)|DiscretizationTest::test_correctness_\w+_true$",
     "ragged": r"(?<!densify_)ragged",
     "quantized": r"quantiz|gptq|awq|ternary|(?<!u)int[48]|float8",
     "distributed": r"(?<!time)(?<!time_)distribute|sharding",

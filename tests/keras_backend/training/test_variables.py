@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from adamas import keras
+from adamas.errors import AdamasError
 from tests.keras_backend.training.linear import KERNEL, X, Y, linear
 
 
@@ -60,3 +61,9 @@ def test_a_narrow_float_variable_computes_with_the_numbers_that_it_shows(dtype):
         used = keras.ops.cast(variable, "float32").numpy()
         np.testing.assert_array_equal(used, variable.numpy().astype("float32"))
         variable.assign(variable / 3)
+
+
+@pytest.mark.filterwarnings("ignore:float64")
+def test_a_sequential_model_is_not_left_unbuilt_by_a_type_that_we_lack():
+    with pytest.raises(AdamasError, match="float64"):
+        keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, dtype="float64")])
