@@ -66,7 +66,7 @@ class Trainer(Convertible, BaseTrainer):
         if weights := self.trainable_weights:
             self.optimizer.apply(_with_zeros(tape.gradient(scaled_loss, weights), weights), weights)
         else:
-            warnings.warn("The model does not have any trainable weights.", stacklevel=2)
+            warnings.warn("No weight of the model is trainable, so it will learn nothing.", stacklevel=2)
         return self._updated_logs(loss, x, y, y_pred, sample_weight)
 
     def test_step(self, data: Any) -> Any:
@@ -125,7 +125,7 @@ class Trainer(Convertible, BaseTrainer):
     ) -> Any:
         self._assert_compile_called("fit")
         if (limit := config.max_epochs()) and epochs > limit:
-            warnings.warn(f"Limiting epochs to {limit}", stacklevel=2)
+            warnings.warn(f"fit stops after {limit} epochs, which is Keras's max_epochs.", stacklevel=2)
             epochs = limit
         if validation_split and validation_data is None:
             (x, y, sample_weight), validation_data = train_validation_split(
@@ -188,7 +188,7 @@ class Trainer(Convertible, BaseTrainer):
         self._assert_compile_called("evaluate")
         is_validation = kwargs.pop("_use_cached_eval_dataset", False)
         if kwargs:
-            raise ValueError(f"Arguments not recognized: {kwargs}")
+            raise ValueError(f"evaluate has no argument named {' or '.join(kwargs)}.")
         feed = (
             self._eval_epoch_iterator if is_validation else self._feed(x, y, sample_weight, batch_size, steps)
         )
@@ -295,9 +295,7 @@ class Trainer(Convertible, BaseTrainer):
         self._assert_compile_called("train_on_batch")
         if class_weight is not None:
             if sample_weight is not None:
-                raise ValueError(
-                    "Arguments `sample_weight` and `class_weight` cannot be specified at the same time."
-                )
+                raise ValueError("Give train_on_batch either sample_weight or class_weight, but not both.")
             sample_weight = class_weight_to_sample_weights(y, class_weight)
         self.make_train_function()
         return self._logs_of_batch(self.train_function, (x, y, sample_weight), return_dict)

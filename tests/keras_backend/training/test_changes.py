@@ -51,7 +51,7 @@ def test_a_schedule_in_place_of_a_rate_and_a_new_compile_are_seen():
     assert_kernel(model, trained([FIRST], rate=0.2)[0])
 
 
-@pytest.mark.filterwarnings("ignore:The model does not have any trainable weights")
+@pytest.mark.filterwarnings("ignore:No weight of the model is trainable")
 def test_switching_trainable_is_seen_and_traces_each_setting_once():
     traces = itertools.count()
 

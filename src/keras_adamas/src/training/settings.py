@@ -83,9 +83,8 @@ class Settings:
 
 def _are_equal(a: object, b: object) -> bool:
     try:
-        return (
-            a == b
-        )  # Containers compare by identity first, so this runs no Python code if all is as it was.
+        # Containers compare by identity first, so this runs no Python code if all is as it was.
+        return a == b
     except Exception:  # An array has been replaced, and has no one truth value.
         return False
 
