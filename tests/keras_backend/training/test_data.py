@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,3 +67,11 @@ def test_data_without_rows_is_refused():
 def test_a_batch_size_that_is_no_count_is_refused(size):
     with pytest.raises(ValueError, match="batch_size must be a whole number"):
         fit(linear(), batch_size=size)
+
+
+def test_many_steps_start_few_garbage_collections_which_could_swallow_an_interrupt():
+    model, x, y = linear(), np.tile(X, (20_000, 1)), np.tile(Y, (20_000, 1))
+    fit(model)
+    before = gc.get_stats()[0]["collections"]
+    fit(model, x, y)
+    assert gc.get_stats()[0]["collections"] - before < 10

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
@@ -142,6 +143,7 @@ class Feed(EpochIterator):
             for run in self._pace.runs(0, -(-self.num_batches // self.steps_per_execution)):
                 for first, last, cursor in islice(executions, 1):
                     _ = cursor.order  # Looking ahead may end the epoch, which changes the order to come.
-                    ahead = [(first, last), *islice(executions, run.stop - run.start - 1)]
-                    yield first, ahead[-1][1], cursor
+                    # Keeping them all would start garbage collections, whose callbacks swallow a Ctrl-C.
+                    ahead = deque(islice(executions, run.stop - run.start - 1), maxlen=1)
+                    yield first, ahead[0][1] if ahead else last, cursor
         yield from executions
