@@ -1,4 +1,5 @@
 import gc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -69,9 +70,11 @@ def test_a_batch_size_that_is_no_count_is_refused(size):
         fit(linear(), batch_size=size)
 
 
-def test_many_steps_start_few_garbage_collections_which_could_swallow_an_interrupt():
+def test_many_steps_start_few_garbage_collections_which_could_swallow_an_interrupt(request):
     model, x, y = linear(), np.tile(X, (20_000, 1)), np.tile(Y, (20_000, 1))
     fit(model)
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(700)  # This is Python's default, which the tests raise.
     before = gc.get_stats()[0]["collections"]
     fit(model, x, y)
     assert gc.get_stats()[0]["collections"] - before < 10
