@@ -251,9 +251,11 @@ def test_a_bad_index_is_an_error_that_changes_nothing(index):
 
 def test_in_a_network_a_bad_index_gives_nan_and_nan_gives_a_bad_index():
     def results(x):
-        return [ops.take_along_axis(x, x[:, :1]), ops.one_hot(x[:, 0], 2), ops.argmax(ops.log(x + 1), 1)]
+        return [ops.take_along_axis(x, x[:, :1]), ops.one_hot(x[:, 0], 2)]
 
-    taken, encoded, best = network(results, (2,)).predict([[-1, 7], [2, -7], [0.5, 0]])
+    rows = [[-1, 7], [2, -7], [0.5, 0]]
+    taken, encoded = network(results, (2,)).predict(rows)
+    best = network(lambda x: ops.argmax(ops.log(x + 1), 1), (2,)).predict(rows)
     np.testing.assert_array_equal(taken[:, 0], [7, np.nan, np.nan])
     np.testing.assert_array_equal(encoded, [[0, 0], [np.nan] * 2, [np.nan] * 2])
     np.testing.assert_array_equal(best, [1, 2**31 - 1, 0])
