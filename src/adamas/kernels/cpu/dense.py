@@ -78,7 +78,7 @@ def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> N
     panel, panels = matrix.panel, sums.strides[0] // matrix.panel
     slices = ceil_div(4 * depth * min(panel, 32), f.chip.l1_bytes // 2)
     rounds = ceil_div(depth, slices * _UNROLL)
-    slice_depth = rounds * _UNROLL
+    slice_depth, finishes = rounds * _UNROLL, _finishes_tiles(f)
 
     for first, steps in f.blocks(depth, slice_depth):
         for column in f.range(part(ceil_div(columns, panel), start // panel, panels)):
@@ -94,7 +94,7 @@ def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> N
                         tile.load()
                 sources = [lines.line(slot + n) for n in range(height)]
                 corners = [line * columns + start + column * panel for line in sources]
-                for corner in corners if _finishes_tiles(f) else ():
+                for corner in corners if finishes else ():
                     for at in range(0, panel, LINE):
                         f.prefetch_epilogue(corner + at)
                 tile.accumulate(
@@ -103,7 +103,7 @@ def _multiply_group(f: CpuFrame, lines: "_Lines", start: Index, sums: View) -> N
                     lambda step, at: matrix.at(0, first + step, start + column * panel + at),
                     ahead=Place(following.buffer, following.at + number * (rounds * _PREFETCHED * panel)),
                 )
-                if not _finishes_tiles(f):
+                if not finishes:
                     tile.store()
                     continue
                 with f.when(f.number(first + steps) < depth):
